@@ -1,0 +1,148 @@
+//! `etld.toml` and the environment: everything but the pipelines.
+
+mod file;
+mod keys;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use url::Url;
+
+pub use file::{ConfigError, ConfigFile, read_text};
+pub use keys::{KeyError, Keys, Table};
+
+use crate::db::Location;
+use crate::redact;
+
+/// The variables that give access to the bot. No step sees them.
+pub const TOKEN_VARIABLES: [&str; 2] = ["TELEGRAM_BOT_TOKEN", "TELEGRAM_BOT_TOKEN_FILE"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The folder of the config file.
+    pub dir: PathBuf,
+    pub data_dir: PathBuf,
+    pub database: Location,
+    pub ledger: Location,
+    pub daemon: DaemonSettings,
+    pub telegram: TelegramSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DaemonSettings {
+    pub stop_grace: Duration,
+    pub restart_delay: Duration,
+    pub watchdog: Duration,
+    pub heartbeat_url: Option<Url>,
+    pub log_file: Option<PathBuf>,
+    /// Runs kept in each pipeline's history.
+    pub keep_runs: u32,
+    /// Runs of each pipeline whose step output is kept.
+    pub keep_output: u32,
+}
+
+impl Default for DaemonSettings {
+    fn default() -> Self {
+        Self {
+            stop_grace: Duration::from_secs(8),
+            restart_delay: Duration::from_secs(10),
+            watchdog: Duration::from_secs(120),
+            heartbeat_url: None,
+            log_file: None,
+            keep_runs: 1000,
+            keep_output: 30,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TelegramSettings {
+    pub rotate_client: Duration,
+}
+
+impl Default for TelegramSettings {
+    fn default() -> Self {
+        Self { rotate_client: Duration::from_secs(12 * 3600) }
+    }
+}
+
+impl Settings {
+    pub fn read(keys: &mut Keys) -> Result<Self, KeyError> {
+        let in_file = keys.path("data_dir")?.unwrap_or_else(|| keys.dir().join("data"));
+        let data_dir = data_dir_from_environment().unwrap_or(in_file);
+        let database = location(keys, "database")?.unwrap_or_else(|| Location::Sqlite(data_dir.join("etl.db")));
+        let ledger = location(keys, "ledger")?.unwrap_or_else(|| Location::Sqlite(data_dir.join("ledger.db")));
+        if matches!(ledger, Location::Sqlite(_)) && ledger == database {
+            return Err(
+                keys.error("ledger", "is the same file as `database`, where a long load would block it; name another")
+            );
+        }
+        let daemon = keys.table("daemon", |keys| DaemonSettings::read(keys, &data_dir))?.unwrap_or_default();
+        let telegram = keys.table("telegram", TelegramSettings::read)?.unwrap_or_default();
+        Ok(Self { dir: keys.dir().to_owned(), data_dir, database, ledger, daemon, telegram })
+    }
+
+    /// The settings alone, so that the ledger can be read while a pipeline has a mistake in it.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        ConfigFile::read(path)?.interpret(|keys| {
+            keys.raw("pipeline");
+            Self::read(keys)
+        })
+    }
+}
+
+impl DaemonSettings {
+    fn read(keys: &mut Keys, data_dir: &Path) -> Result<Self, KeyError> {
+        let default = Self::default();
+        let second = Duration::from_secs(1);
+        let keep_runs = keys.optional("keep_runs")?.unwrap_or(default.keep_runs);
+        if keep_runs == 0 {
+            return Err(keys.error("keep_runs", "the latest run is always kept; use 1 or more"));
+        }
+        Ok(Self {
+            stop_grace: at_least(keys, "stop_grace", second)?.unwrap_or(default.stop_grace),
+            restart_delay: keys.duration("restart_delay")?.unwrap_or(default.restart_delay),
+            watchdog: at_least(keys, "watchdog", second)?.unwrap_or(default.watchdog),
+            heartbeat_url: keys.setting("heartbeat_url")?.map(|url| heartbeat_url(keys, &url)).transpose()?,
+            log_file: keys.setting("log_file")?.map(|path| data_dir.join(path)),
+            keep_runs,
+            keep_output: keys.optional("keep_output")?.unwrap_or(default.keep_output),
+        })
+    }
+}
+
+impl TelegramSettings {
+    fn read(keys: &mut Keys) -> Result<Self, KeyError> {
+        Ok(Self { rotate_client: keys.duration("rotate_client")?.unwrap_or(Self::default().rotate_client) })
+    }
+}
+
+/// A duration that makes no sense below `shortest`.
+pub fn at_least(keys: &mut Keys, key: &'static str, shortest: Duration) -> Result<Option<Duration>, KeyError> {
+    match keys.duration(key)? {
+        Some(length) if length < shortest => {
+            Err(keys.error(key, format!("is too short; use {} or more", crate::words::duration(shortest))))
+        }
+        length => Ok(length),
+    }
+}
+
+pub fn heartbeat_url(keys: &Keys, text: &str) -> Result<Url, KeyError> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| keys.error("heartbeat_url", "is not a URL; write one that starts with https://"))
+}
+
+/// A variable's value. An empty one counts as unset, as that is what Compose passes for a blank line.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub fn data_dir_from_environment() -> Option<PathBuf> {
+    std::path::absolute(variable("ETLD_DATA_DIR")?).ok()
+}
+
+fn location(keys: &mut Keys, key: &'static str) -> Result<Option<Location>, KeyError> {
+    let Some(url) = keys.setting(key)? else { return Ok(None) };
+    redact::register_url_passwords(&url);
+    Location::parse(&url, keys.dir()).map(Some).map_err(|cause| keys.error(key, cause))
+}

@@ -1,0 +1,222 @@
+//! One connection to SQLite or PostgreSQL. What differs between the two stays in this folder.
+
+mod error;
+mod location;
+pub mod receipts;
+mod script;
+mod value;
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::PgConnection;
+use sqlx::sqlite::SqliteConnection;
+use sqlx::{AssertSqlSafe, Column, Connection, Either, Executor, Row as _};
+
+pub use error::DatabaseError;
+pub use location::Location;
+pub use script::{Script, Statement};
+pub use value::Value;
+
+use crate::faults;
+
+pub(crate) type Result<T> = std::result::Result<T, DatabaseError>;
+
+/// A connection to the user's database. Parameters are `$1`, `$2`, … on SQLite and PostgreSQL alike.
+pub struct Database {
+    pub(crate) backend: Backend,
+}
+
+pub(crate) enum Backend {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+/// What a statement from the user returned.
+#[derive(Debug, Default)]
+pub(crate) struct Rows {
+    /// Empty when there is no row.
+    pub columns: Vec<String>,
+    /// The first rows, up to the limit that was asked for.
+    pub first: Vec<Vec<Value>>,
+    pub total: u64,
+    /// Rows inserted, updated or deleted.
+    pub changed: u64,
+}
+
+/// Runs the same code on whichever backend is open, with `$driver` as its part of `value`.
+macro_rules! on_backend {
+    ($database:expr, |$connection:ident, $driver:ident| $body:expr) => {
+        match &mut $database.backend {
+            Backend::Sqlite($connection) => {
+                use value::sqlite as $driver;
+                $body
+            }
+            Backend::Postgres($connection) => {
+                use value::postgres as $driver;
+                $body
+            }
+        }
+    };
+}
+
+impl Database {
+    /// Connects, making a SQLite file if there is none. A lock is waited for up to `patience`.
+    pub(crate) async fn open(location: &Location, patience: Duration) -> Result<Self> {
+        Ok(Self { backend: location.connect(patience).await? })
+    }
+
+    /// Runs one statement and returns how many rows it changed.
+    pub async fn execute(&mut self, sql: &str, parameters: &[Value]) -> Result<u64> {
+        on_backend!(self, |connection, driver| Ok(connection
+            .execute(driver::bind(sql, parameters))
+            .await?
+            .rows_affected()))
+    }
+
+    /// Runs one statement and returns its rows.
+    pub async fn query(&mut self, sql: &str, parameters: &[Value]) -> Result<Vec<Vec<Value>>> {
+        on_backend!(self, |connection, driver| {
+            connection.fetch_all(driver::bind(sql, parameters)).await?.iter().map(driver::decode).collect()
+        })
+    }
+
+    /// The first value of the first row, or NULL.
+    pub(crate) async fn scalar(&mut self, sql: &str, parameters: &[Value]) -> Result<Value> {
+        Ok(self.query(sql, parameters).await?.into_iter().flatten().next().unwrap_or(Value::Null))
+    }
+
+    /// Runs any number of statements that take no parameters.
+    pub(crate) async fn batch(&mut self, sql: &str) -> Result<()> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+        match &mut self.backend {
+            Backend::Sqlite(connection) => _ = connection.execute(script).await?,
+            Backend::Postgres(connection) => _ = connection.execute(script).await?,
+        }
+        Ok(())
+    }
+
+    /// Runs a statement that the user wrote, keeping at most `limit` of its rows.
+    pub(crate) async fn run(
+        &mut self,
+        statement: &Statement,
+        value_of: &(dyn Fn(&str) -> Value + Sync),
+        limit: usize,
+    ) -> Result<Rows> {
+        let mut rows = Rows::default();
+        macro_rules! collect {
+            ($stream:expr, $driver:ident) => {{
+                let mut stream = $stream;
+                while let Some(item) = stream.try_next().await? {
+                    match item {
+                        Either::Left(done) if statement.changes_rows() => rows.changed += done.rows_affected(),
+                        Either::Left(_) => {}
+                        Either::Right(row) => {
+                            if rows.total == 0 {
+                                rows.columns = row.columns().iter().map(|column| column.name().to_owned()).collect();
+                            }
+                            rows.total += 1;
+                            if rows.first.len() < limit {
+                                rows.first.push(value::$driver::decode(&row)?);
+                            }
+                        }
+                    }
+                }
+            }};
+        }
+        match &mut self.backend {
+            Backend::Sqlite(connection) => {
+                let (sql, parameters) = statement.with_bound_values(value_of);
+                collect!(connection.fetch_many(value::sqlite::bind(&sql, &parameters)), sqlite);
+            }
+            // Only a statement with no binds can define a view, and returns every type as exact text.
+            Backend::Postgres(connection) => {
+                let sql = statement.with_literal_values(value_of);
+                collect!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), postgres);
+            }
+        }
+        // SQLite repeats the last count after a statement that only reads.
+        if statement.verb() == "with" && rows.total > 0 {
+            rows.changed = 0;
+        }
+        Ok(rows)
+    }
+
+    /// Starts a transaction that will write. One that is never committed is rolled back.
+    pub async fn begin(&mut self) -> Result<()> {
+        // A deferred SQLite transaction fails at once on meeting a lock, instead of waiting.
+        self.batch(if self.is_postgres() { "BEGIN" } else { "BEGIN IMMEDIATE" }).await
+    }
+
+    /// Starts a transaction in which any write is an error, and which lasts as long as the connection.
+    pub(crate) async fn begin_read_only(&mut self) -> Result<()> {
+        self.batch(if self.is_postgres() { "BEGIN READ ONLY" } else { "PRAGMA query_only = ON; BEGIN" }).await
+    }
+
+    /// Makes the transaction's writes durable.
+    pub async fn commit(&mut self) -> Result<()> {
+        faults::crash_point("before commit");
+        self.batch("COMMIT").await?;
+        faults::crash_point("after commit");
+        Ok(())
+    }
+
+    pub(crate) async fn rollback(&mut self) -> Result<()> {
+        self.batch("ROLLBACK").await
+    }
+
+    /// Whether this is PostgreSQL, for the rare SQL that cannot be portable.
+    pub fn is_postgres(&self) -> bool {
+        matches!(self.backend, Backend::Postgres(_))
+    }
+
+    /// Holds the lock called `name` until the transaction ends. A SQLite writer already has them all.
+    pub(crate) async fn lock(&mut self, name: &str) -> Result<()> {
+        if self.is_postgres() {
+            self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", &[format!("etld {name}").into()])
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn has_table(&mut self, name: &str) -> Result<bool> {
+        let found = if self.is_postgres() {
+            self.scalar("SELECT to_regclass($1)::text", &[quote_table(name).into()]).await?
+        } else {
+            self.scalar("SELECT name FROM pragma_table_info($1)", &[name.into()]).await?
+        };
+        Ok(found != Value::Null)
+    }
+
+    /// Makes one of etld's own tables if it is missing. Call it inside a transaction.
+    pub(crate) async fn ensure_table(&mut self, name: &str, columns: &str) -> Result<()> {
+        if !self.has_table(name).await? {
+            // Two PostgreSQL sessions that create one table at once would collide.
+            self.lock(name).await?;
+            self.batch(&format!("CREATE TABLE IF NOT EXISTS {name} ({columns})")).await?;
+        }
+        Ok(())
+    }
+
+    /// Closes the connection, which lets SQLite fold its log into the main file.
+    pub(crate) async fn close(self) {
+        let _ = match self.backend {
+            Backend::Sqlite(connection) => connection.close().await,
+            Backend::Postgres(connection) => connection.close().await,
+        };
+    }
+}
+
+/// A column's name as SQL.
+pub(crate) fn quote_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// `table` or `schema.table` as SQL. A plain name ignores letter case, as it does in a query.
+pub(crate) fn quote_table(name: &str) -> String {
+    let quote = |part: &str| match part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        true => quote_name(&part.to_ascii_lowercase()),
+        false => quote_name(part.trim_matches('"')),
+    };
+    name.split('.').map(quote).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,77 @@
+//! Proof, inside the user's database, that a part of a run was committed there.
+//!
+//! A receipt is written in the same transaction as the data. A repeated attempt that finds it
+//! does not write again, and a later run that misses it knows that committed data was lost.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Database, DatabaseError, Result, Value};
+use crate::clock;
+
+const TABLE: &str = "_etld_receipts";
+const COLUMNS: &str = "run TEXT NOT NULL, part TEXT NOT NULL, pipeline TEXT NOT NULL, run_id BIGINT NOT NULL, \
+                       written_at TEXT NOT NULL, detail TEXT NOT NULL, PRIMARY KEY (run, part)";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub pipeline: String,
+    pub run_id: i64,
+    /// The run's random id, which no other ledger can repeat.
+    pub run: String,
+    /// A step's name, perhaps with more; empty for the receipt that ends a run.
+    pub part: String,
+}
+
+impl Receipt {
+    /// Starts the transaction that will hold this receipt. If an earlier attempt committed it,
+    /// starts none and returns what that attempt noted.
+    pub async fn begin<T: DeserializeOwned>(&self, database: &mut Database) -> Result<Option<T>> {
+        database.begin().await?;
+        // The commit of an attempt that was killed may still be on its way.
+        database.lock(&format!("{} {}", self.run, self.part)).await?;
+        let noted = self.find(database).await?;
+        if noted.is_some() {
+            database.rollback().await?;
+        }
+        Ok(noted)
+    }
+
+    /// Writes the receipt, with `detail` for a repeated attempt to find, and commits.
+    pub async fn commit(&self, database: &mut Database, detail: &(impl Serialize + Sync)) -> Result<()> {
+        let detail = serde_json::to_string(detail).map_err(|error| DatabaseError::permanent(error.to_string()))?;
+        database.ensure_table(TABLE, COLUMNS).await?;
+        let row = [
+            (&self.run).into(),
+            (&self.part).into(),
+            (&self.pipeline).into(),
+            self.run_id.into(),
+            clock::rfc3339(clock::now()).into(),
+            detail.into(),
+        ];
+        database.execute(&format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5, $6)"), &row).await?;
+        database.commit().await
+    }
+
+    pub async fn find<T: DeserializeOwned>(&self, database: &mut Database) -> Result<Option<T>> {
+        if !database.has_table(TABLE).await? {
+            return Ok(None);
+        }
+        let sql = format!("SELECT detail FROM {TABLE} WHERE run = $1 AND part = $2");
+        let Value::Text(detail) = database.scalar(&sql, &[(&self.run).into(), (&self.part).into()]).await? else {
+            return Ok(None);
+        };
+        serde_json::from_str(&detail)
+            .map(Some)
+            .map_err(|error| DatabaseError::permanent(format!("a receipt is damaged: {error}")))
+    }
+
+    /// Deletes this pipeline's receipts from before the run `oldest_id`.
+    pub async fn prune(&self, database: &mut Database, oldest_id: i64) -> Result<()> {
+        if database.has_table(TABLE).await? {
+            let sql = format!("DELETE FROM {TABLE} WHERE pipeline = $1 AND run_id < $2");
+            database.execute(&sql, &[(&self.pipeline).into(), oldest_id.into()]).await?;
+        }
+        Ok(())
+    }
+}

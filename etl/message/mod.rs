@@ -1,0 +1,90 @@
+//! A message for a phone, kept as structure and turned into text only when it is shown.
+
+mod backlog;
+mod render;
+pub mod table;
+
+use serde::{Deserialize, Serialize};
+
+pub use backlog::Backlog;
+pub use render::Markup;
+
+/// How much a message or a part of one matters. When space runs out, the least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Weight {
+    Routine,
+    Notable,
+    Warning,
+    Evidence,
+    Failure,
+    Essential,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub weight: Weight,
+    /// Messages with one subject say the same thing, and a backlog counts them instead of listing them.
+    pub subject: String,
+    /// Says what happened, alone on a lock screen.
+    pub headline: String,
+    pub blocks: Vec<Block>,
+    /// The command that shows whatever had to be cut.
+    #[serde(default)]
+    pub more: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub weight: Weight,
+    pub style: Style,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Style {
+    Line,
+    /// Starts after an empty line.
+    Paragraph,
+    /// Indented under the line before it.
+    Detail,
+    /// The end of a step's output: indented, and cut from the top.
+    Tail,
+    Monospace,
+}
+
+impl Message {
+    pub fn new(weight: Weight, headline: impl Into<String>) -> Self {
+        let headline = headline.into();
+        Self { weight, subject: headline.clone(), headline, blocks: Vec::new(), more: None }
+    }
+
+    /// A warning with a paragraph that explains it.
+    pub fn alert(headline: impl Into<String>, explanation: impl Into<String>) -> Self {
+        let mut alert = Self::new(Weight::Warning, headline);
+        alert.push(Weight::Failure, Style::Paragraph, explanation);
+        alert
+    }
+
+    pub fn push(&mut self, weight: Weight, style: Style, text: impl Into<String>) {
+        let text = text.into();
+        if !text.trim().is_empty() {
+            self.blocks.push(Block { weight, style, text });
+        }
+    }
+
+    /// Adds lines that belong together, after an empty line.
+    pub fn push_paragraph(&mut self, weight: Weight, lines: impl IntoIterator<Item = String>) {
+        self.push(weight, Style::Paragraph, lines.into_iter().collect::<Vec<_>>().join("\n"));
+    }
+
+    /// The same message with no secret in it.
+    pub fn scrubbed(mut self) -> Self {
+        let texts = self.blocks.iter_mut().map(|block| &mut block.text);
+        for text in texts.chain([&mut self.subject, &mut self.headline]) {
+            *text = crate::redact::scrub(text).into_owned();
+        }
+        self
+    }
+}

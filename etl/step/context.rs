@@ -1,0 +1,147 @@
+//! What a step is given: the run's dates, the database, HTTP, and a way to report as it goes.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use chrono::{DateTime, NaiveDate, Utc};
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use super::{Event, Section, StepError};
+use crate::db::receipts::Receipt;
+use crate::db::{Database, Location, Value};
+use crate::template::Template;
+
+/// The values of a run. They are fixed when it starts, and the same when it is resumed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunValues {
+    pub run_date: NaiveDate,
+    pub slot: DateTime<Utc>,
+    pub previous_slot: DateTime<Utc>,
+    pub last_success: Option<DateTime<Utc>>,
+}
+
+/// Everything about an attempt that does not depend on its kind.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// Names the pipeline, the run and the step.
+    pub receipt: Receipt,
+    pub values: RunValues,
+    pub attempt: u32,
+    pub timeout: Duration,
+    pub data_dir: PathBuf,
+    pub database: Location,
+}
+
+/// The surroundings of one attempt. The working directory is the config file's folder.
+pub struct Context {
+    setup: Setup,
+    http: OnceCell<reqwest::Client>,
+    emit: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Context {
+    pub(crate) fn new(setup: Setup, emit: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { setup, http: OnceCell::new(), emit: Box::new(emit) }
+    }
+
+    /// The slot's date in the pipeline's time zone.
+    pub fn run_date(&self) -> NaiveDate {
+        self.setup.values.run_date
+    }
+
+    /// The day before [`run_date`](Self::run_date): the one that a run at 00:05 is about.
+    pub fn previous_date(&self) -> NaiveDate {
+        self.run_date() - chrono::Days::new(1)
+    }
+
+    /// When the run was due.
+    pub fn slot(&self) -> DateTime<Utc> {
+        self.setup.values.slot
+    }
+
+    /// The slot before this one.
+    pub fn previous_slot(&self) -> DateTime<Utc> {
+        self.setup.values.previous_slot
+    }
+
+    /// The slot of the pipeline's last run that ended well, if one has.
+    pub fn last_success(&self) -> Option<DateTime<Utc>> {
+        self.setup.values.last_success
+    }
+
+    /// The folder for files that must outlive the container.
+    pub fn data_dir(&self) -> &Path {
+        &self.setup.data_dir
+    }
+
+    /// Fills in a config string's `{{ placeholders }}`.
+    pub fn render(&self, template: &Template) -> String {
+        template.render(&|name| self.value(name).to_string())
+    }
+
+    /// Fills in a URL's `{{ placeholders }}`, percent-encoded.
+    pub fn render_url(&self, template: &Template) -> String {
+        template.render_url(&|name| self.value(name).to_string())
+    }
+
+    /// Opens a connection to the configured database.
+    pub async fn database(&self) -> Result<Database, StepError> {
+        // Half, so that a lock that never clears is reported as a lock and not as a timeout.
+        Ok(Database::open(&self.setup.database, self.setup.timeout / 2).await?)
+    }
+
+    /// An HTTP client with timeouts, which follows redirects within one origin only.
+    pub async fn http(&self) -> Result<&reqwest::Client, StepError> {
+        Ok(self.http.get_or_try_init(async || crate::http::builder().build()).await?)
+    }
+
+    /// Sets the row count that the summary shows.
+    pub fn set_rows(&self, rows: u64) {
+        (self.emit)(Event::Rows(rows));
+    }
+
+    /// Adds a line under the step in the summary.
+    pub fn note(&self, line: impl Into<String>) {
+        (self.emit)(Event::Note(line.into()));
+    }
+
+    /// Adds a warning to the summary, which is then sent under every `notify` mode.
+    pub fn warn(&self, line: impl Into<String>) {
+        (self.emit)(Event::Warning(line.into()));
+    }
+
+    /// Sets what the summary shows in brackets after the row count, such as `5 new`.
+    pub(crate) fn set_breakdown(&self, breakdown: impl Into<String>) {
+        (self.emit)(Event::Breakdown(breakdown.into()));
+    }
+
+    pub(crate) fn add_section(&self, section: Section) {
+        (self.emit)(Event::Section(section));
+    }
+
+    pub(crate) fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// The receipt for this step's write in this run.
+    pub(crate) fn receipt(&self) -> &Receipt {
+        &self.setup.receipt
+    }
+
+    /// The value of one of [`RUN_NAMES`](crate::template::RUN_NAMES).
+    pub(crate) fn value(&self, name: &str) -> Value {
+        match name {
+            "pipeline" => (&self.setup.receipt.pipeline).into(),
+            "run_id" => self.setup.receipt.run_id.into(),
+            "run_date" => self.run_date().into(),
+            "previous_date" => self.previous_date().into(),
+            "slot" => self.slot().into(),
+            "previous_slot" => self.previous_slot().into(),
+            // Not NULL: `updated_at > :last_success` must match everything on the first run.
+            "last_success" => self.last_success().unwrap_or(DateTime::UNIX_EPOCH).into(),
+            "data_dir" => self.data_dir().display().to_string().into(),
+            _ => Value::Null,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a step says while it runs. It is sent piece by piece, so a step that dies still shows
+//! what it had done.
+
+use serde::{Deserialize, Serialize};
+
+use super::StepError;
+use crate::redact;
+
+const MAX_LINES: usize = 40;
+const MAX_LINE_BYTES: usize = 1000;
+const MAX_SECTIONS: usize = 10;
+const MAX_SECTION_BYTES: usize = 12_000;
+
+pub type Verdict = Result<(), StepError>;
+
+/// One line on the pipe from a worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Rows(u64),
+    Breakdown(String),
+    Note(String),
+    Warning(String),
+    Section(Section),
+    Log { level: String, text: String },
+    Panic(String),
+    Verdict(Verdict),
+}
+
+/// A table in the summary.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    pub title: String,
+    pub table: String,
+}
+
+/// The bounded, scrubbed sum of an attempt's events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub rows: Option<u64>,
+    pub breakdown: Option<String>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    pub sections: Vec<Section>,
+    /// The last lines of output, kept when the attempt fails.
+    pub tail: Vec<String>,
+}
+
+impl Report {
+    /// Takes in an event that is meant for the summary, and hands any other back.
+    pub fn absorb(&mut self, event: Event) -> Option<Event> {
+        match event {
+            Event::Rows(rows) => self.rows = Some(rows),
+            Event::Breakdown(text) => self.breakdown = Some(redact::excerpt(&text, MAX_LINE_BYTES)),
+            Event::Note(line) => push_line(&mut self.notes, &line),
+            Event::Warning(line) => push_line(&mut self.warnings, &line),
+            Event::Section(Section { title, table }) if self.sections.len() < MAX_SECTIONS => {
+                let (title, table) =
+                    (redact::excerpt(&title, MAX_LINE_BYTES), redact::excerpt(&table, MAX_SECTION_BYTES));
+                self.sections.push(Section { title, table });
+            }
+            Event::Section(_) => {}
+            other => return Some(other),
+        }
+        None
+    }
+}
+
+fn push_line(lines: &mut Vec<String>, line: &str) {
+    match lines.len() {
+        ..MAX_LINES => lines.push(redact::excerpt(line, MAX_LINE_BYTES)),
+        MAX_LINES => lines.push("… and more, in the log".to_owned()),
+        _ => {}
+    }
+}
