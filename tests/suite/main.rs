@@ -1,1 +1,7 @@
+//! Tests the real binary as a user sees it. Each module holds the claims about one subject.
+//!
+//! `cargo test` needs only Rust and a C compiler. `cargo test -- --ignored` runs what needs
+//! PostgreSQL (`ETLD_TEST_POSTGRES_URL`), Docker or root.
 
+#[macro_use]
+pub mod support;

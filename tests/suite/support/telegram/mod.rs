@@ -1,0 +1,239 @@
+//! A strict fake of Telegram's Bot API: it refuses what the real one refuses, and fails on cue.
+
+mod failure;
+pub mod text;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use serde_json::{Map, Value, json};
+
+use super::http::{Reply, Request, Server, decode_form};
+use super::wait_for;
+pub use failure::Failure;
+use failure::{bad_request, error, migrated_to};
+
+pub const TOKEN: &str = "5550001:invented-Secret_for_the_fake_bot_00";
+/// The part of [`TOKEN`] that must never be seen, however the colon is spelt.
+pub const SECRET: &str = TOKEN.split_at(8).1;
+pub const CHAT_ID: i64 = 5_550_002;
+
+/// A message that reached the chat.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub chat_id: i64,
+    /// As a reader sees it, with the markup parsed.
+    pub text: String,
+    pub is_html: bool,
+}
+
+impl Message {
+    pub fn first_line(&self) -> &str {
+        self.text.lines().next().unwrap()
+    }
+}
+
+/// A request, whatever became of it.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// In lower case, as Telegram ignores case.
+    pub method: String,
+    pub params: Map<String, Value>,
+    /// 0 when there was no reply.
+    pub status: u16,
+    pub connection: usize,
+    pub at: Instant,
+}
+
+type Rule = Box<dyn FnMut(&Call) -> Option<Failure> + Send>;
+
+#[derive(Default)]
+struct State {
+    calls: Vec<Call>,
+    messages: Vec<Message>,
+    script: VecDeque<Failure>,
+    rule: Option<Rule>,
+    migrated_to: Option<i64>,
+}
+
+pub struct Telegram {
+    server: Server,
+    state: Arc<Mutex<State>>,
+}
+
+impl Telegram {
+    pub fn start() -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        let served = Arc::clone(&state);
+        let server = Server::start(move |request| served.lock().unwrap().serve(request));
+        Self { server, state }
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    pub fn messages(&self) -> Vec<Message> {
+        self.state().messages.clone()
+    }
+
+    /// The calls of one method, oldest first.
+    pub fn calls(&self, method: &str) -> Vec<Call> {
+        let mut calls = self.state().calls.clone();
+        calls.retain(|call| call.method.eq_ignore_ascii_case(method));
+        calls
+    }
+
+    /// The first message that contains `part`, once there is one.
+    #[track_caller]
+    pub fn wait_for_message(&self, part: &str) -> Message {
+        wait_for(&format!("a message with {part:?}"), || {
+            let mut messages = self.messages().into_iter();
+            messages.find(|message| message.text.contains(part))
+        })
+    }
+
+    /// The calls of `method`, once there are at least `count`.
+    #[track_caller]
+    pub fn wait_for_calls(&self, method: &str, count: usize) -> Vec<Call> {
+        wait_for(&format!("{count} calls of {method}"), || {
+            Some(self.calls(method)).filter(|calls| calls.len() >= count)
+        })
+    }
+
+    /// The next calls of `send…` methods meet these failures, one each.
+    pub fn fail_next(&self, failures: impl IntoIterator<Item = Failure>) {
+        self.state().script.extend(failures);
+    }
+
+    /// Every call meets `failure` until [`Self::recover`].
+    pub fn begin_outage(&self, failure: Failure) {
+        self.fail_when(move |_| Some(failure));
+    }
+
+    /// Asks `rule` about every call until [`Self::recover`].
+    pub fn fail_when(&self, rule: impl FnMut(&Call) -> Option<Failure> + Send + 'static) {
+        self.state().rule = Some(Box::new(rule));
+    }
+
+    pub fn recover(&self) {
+        self.state().rule = None;
+    }
+
+    /// Upgrades the chat to a supergroup with a new id.
+    pub fn migrate_chat(&self, chat_id: i64) {
+        self.state().migrated_to = Some(chat_id);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl State {
+    fn serve(&mut self, request: &Request) -> Reply {
+        let address = request.path.strip_prefix("/bot");
+        let Some((token, method)) = address.and_then(|rest| rest.split_once('/')) else {
+            return Failure::NotFound.reply();
+        };
+        let mut call = Call {
+            method: method.to_lowercase(),
+            params: params(request),
+            status: 0,
+            connection: request.connection,
+            at: Instant::now(),
+        };
+        let reply = match self.failure_for(token, &call) {
+            Some(failure) => failure.reply(),
+            None => self.answer(&call).map_or_else(|refusal| refusal, success),
+        };
+        call.status = reply.status;
+        self.calls.push(call);
+        reply
+    }
+
+    fn failure_for(&mut self, token: &str, call: &Call) -> Option<Failure> {
+        if token != TOKEN {
+            return Some(Failure::Unauthorized);
+        }
+        let scripted = self
+            .script
+            .pop_front_if(|_| call.method.starts_with("send"));
+        scripted.or_else(|| self.rule.as_mut()?(call))
+    }
+
+    fn answer(&mut self, call: &Call) -> Result<Value, Reply> {
+        match call.method.as_str() {
+            "getme" => Ok(bot()),
+            "sendmessage" => self.send_message(call),
+            _ => Err(error(404, "Not Found: method not found")),
+        }
+    }
+
+    fn send_message(&mut self, call: &Call) -> Result<Value, Reply> {
+        let parse_mode = call.param("parse_mode").filter(|mode| !mode.is_empty());
+        let raw = call.param("text").unwrap_or_default();
+        let text = text::visible(&raw, parse_mode.as_deref());
+        let message = Message {
+            text: text.map_err(|cause| bad_request(&cause))?,
+            chat_id: self.chat(call)?,
+            is_html: parse_mode.is_some(),
+        };
+        let chat_type = match self.migrated_to {
+            Some(_) => "supergroup",
+            None => "private",
+        };
+        let result = json!({
+            "message_id": self.messages.len() + 1,
+            "from": bot(),
+            "chat": { "id": message.chat_id, "type": chat_type },
+            "date": chrono::Utc::now().timestamp(),
+            "text": message.text,
+        });
+        self.messages.push(message);
+        Ok(result)
+    }
+
+    fn chat(&self, call: &Call) -> Result<i64, Reply> {
+        let asked = call.param("chat_id").filter(|id| !id.is_empty());
+        let asked = asked.ok_or_else(|| bad_request("chat_id is empty"))?;
+        let current = self.migrated_to.unwrap_or(CHAT_ID);
+        match asked.parse() {
+            Ok(id) if id == current => Ok(id),
+            Ok(CHAT_ID) => Err(migrated_to(current)),
+            _ => Err(Failure::ChatNotFound.reply()),
+        }
+    }
+}
+
+impl Call {
+    /// A parameter as text: Telegram does not tell `5` from `"5"`.
+    pub fn param(&self, name: &str) -> Option<String> {
+        Some(match self.params.get(name)? {
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        })
+    }
+}
+
+fn params(request: &Request) -> Map<String, Value> {
+    let content_type = request.header("Content-Type").unwrap_or_default();
+    let mut pairs = request.query.clone();
+    let mut params = Map::new();
+    if content_type.starts_with("application/json") {
+        params = serde_json::from_slice(&request.body).unwrap_or_default();
+    } else if content_type.starts_with("application/x-www-form-urlencoded") {
+        pairs.extend(decode_form(&request.body));
+    }
+    params.extend(pairs.into_iter().map(|(name, value)| (name, value.into())));
+    params
+}
+
+fn success(result: Value) -> Reply {
+    Reply::json(200, &json!({ "ok": true, "result": result }))
+}
+
+fn bot() -> Value {
+    json!({ "id": 5_550_001, "is_bot": true, "first_name": "etld", "username": "example_bot" })
+}
