@@ -5,3 +5,10 @@
 
 #[macro_use]
 pub mod support;
+
+mod commands;
+mod demo;
+mod docker;
+mod pid1;
+mod stopping;
+mod telegram;

@@ -123,9 +123,7 @@ fn sqlite_rows(path: &std::path::Path, sql: &str) -> anyhow::Result<Vec<String>>
                 ValueRef::Null => None,
                 ValueRef::Integer(number) => Some(number.to_string()),
                 ValueRef::Real(number) => Some(number.to_string()),
-                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
-                    Some(String::from_utf8_lossy(bytes).into_owned())
-                }
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
             }));
         }
     }
@@ -141,9 +139,7 @@ fn postgres_rows(url: &str, sql: &str) -> anyhow::Result<Vec<String>> {
         let rows = query.fetch_all(&mut connection).await?;
         connection.close().await?;
         let rows = rows.iter();
-        Ok(rows
-            .map(|row| line(row.len(), |column| row.get_unchecked(column)))
-            .collect())
+        Ok(rows.map(|row| line(row.len(), |column| row.get_unchecked(column))).collect())
     })
 }
 

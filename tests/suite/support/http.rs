@@ -206,9 +206,7 @@ fn read_request(stream: &mut TcpStream, connection: usize) -> io::Result<Request
     assert_eq!(request.header("Transfer-Encoding"), None);
     let length = request.header("Content-Length");
     let already_read = request.body.len();
-    request
-        .body
-        .resize(length.map_or(0, |text| text.parse().unwrap()), 0);
+    request.body.resize(length.map_or(0, |text| text.parse().unwrap()), 0);
     stream.read_exact(&mut request.body[already_read..])?;
     Ok(request)
 }
@@ -226,9 +224,7 @@ fn parse_head(received: &[u8], connection: usize) -> Option<Request> {
         method: head.method?.into(),
         path: path.into(),
         query: decode_form(query.as_bytes()),
-        headers: (head.headers.iter())
-            .map(|header| (header.name.into(), text(header.value)))
-            .collect(),
+        headers: (head.headers.iter()).map(|header| (header.name.into(), text(header.value))).collect(),
         body: received[length..].to_vec(),
         connection,
     })

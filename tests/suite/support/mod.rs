@@ -2,6 +2,9 @@
 
 #[macro_use]
 pub mod database;
+#[macro_use]
+pub mod daemon;
+pub mod config;
 pub mod history;
 pub mod http;
 pub mod process;

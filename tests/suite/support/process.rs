@@ -25,11 +25,7 @@ impl Process {
         command.stdout(File::create(&stdout).unwrap());
         command.stderr(File::create(&stderr).unwrap());
         let child = command.process_group(0).spawn();
-        Self {
-            child: child.unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program())),
-            stdout,
-            stderr,
-        }
+        Self { child: child.unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program())), stdout, stderr }
     }
 
     pub fn pid(&self) -> i32 {
@@ -43,9 +39,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_log(&self, part: &str) {
-        wait_until(&format!("{part:?} in the log"), || {
-            self.log().contains(part)
-        });
+        wait_until(&format!("{part:?} in the log"), || self.log().contains(part));
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -160,21 +154,14 @@ pub struct Entry {
 impl Entry {
     pub fn all() -> Vec<Self> {
         let folders = fs::read_dir("/proc").unwrap().flatten();
-        folders
-            .filter_map(|folder| Self::of(folder.file_name().to_str()?.parse().ok()?))
-            .collect()
+        folders.filter_map(|folder| Self::of(folder.file_name().to_str()?.parse().ok()?)).collect()
     }
 
     pub fn of(pid: i32) -> Option<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let mut fields = rest.split(' ');
-        Some(Self {
-            pid,
-            name: name.into(),
-            is_zombie: fields.next()? == "Z",
-            parent: fields.next()?.parse().ok()?,
-        })
+        Some(Self { pid, name: name.into(), is_zombie: fields.next()? == "Z", parent: fields.next()?.parse().ok()? })
     }
 
     pub fn works_in(&self, folder: &Path) -> bool {

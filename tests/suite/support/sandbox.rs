@@ -93,8 +93,7 @@ impl Sandbox {
     }
 
     pub fn without_telegram(self) -> Self {
-        self.without_env("TELEGRAM_BOT_TOKEN")
-            .without_env("TELEGRAM_CHAT_ID")
+        self.without_env("TELEGRAM_BOT_TOKEN").without_env("TELEGRAM_CHAT_ID")
     }
 
     /// A path in the project folder, which is also where the binary starts.
@@ -130,9 +129,7 @@ impl Sandbox {
 
     #[track_caller]
     pub fn wait_for_file(&self, relative: &str) {
-        wait_until(&format!("the file {relative}"), || {
-            self.path(relative).exists()
-        });
+        wait_until(&format!("the file {relative}"), || self.path(relative).exists());
     }
 
     /// Moves etld's wall clock. A sleeping daemon looks at it again on SIGHUP.

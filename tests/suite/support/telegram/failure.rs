@@ -31,12 +31,8 @@ impl Failure {
     pub(super) fn reply(self) -> Reply {
         match self {
             Self::ChatNotFound => bad_request("chat not found"),
-            Self::NoRightToSend => {
-                bad_request("not enough rights to send text messages to the chat")
-            }
-            Self::BadMarkup => {
-                bad_request("can't parse entities: Unexpected end tag at byte offset 0")
-            }
+            Self::NoRightToSend => bad_request("not enough rights to send text messages to the chat"),
+            Self::BadMarkup => bad_request("can't parse entities: Unexpected end tag at byte offset 0"),
             Self::Unauthorized => error(401, "Unauthorized"),
             Self::Blocked => error(403, "Forbidden: bot was blocked by the user"),
             Self::NotFound => error(404, "Not Found"),
@@ -44,15 +40,12 @@ impl Failure {
             Self::Misdirected => error(421, "Misdirected Request: unallowed token specified"),
             Self::RetryAfter(seconds) => {
                 let description = format!("Too Many Requests: retry after {seconds}");
-                error_with(429, &description, json!({ "retry_after": seconds }))
-                    .header("Retry-After", seconds)
+                error_with(429, &description, json!({ "retry_after": seconds })).header("Retry-After", seconds)
             }
             Self::ServerError => error(500, "Internal Server Error: restart"),
-            Self::BadGateway => Reply::new(
-                502,
-                "text/html",
-                "<html><body><h1>502 Bad Gateway</h1><hr>nginx</body></html>",
-            ),
+            Self::BadGateway => {
+                Reply::new(502, "text/html", "<html><body><h1>502 Bad Gateway</h1><hr>nginx</body></html>")
+            }
             Self::HangUp => Reply::hang_up(),
             Self::Stall => Reply::stall(),
             Self::CutOff => super::success(json!({ "message_id": 1 })).cut_off_after(5),

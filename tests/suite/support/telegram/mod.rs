@@ -157,9 +157,7 @@ impl State {
         if token != TOKEN {
             return Some(Failure::Unauthorized);
         }
-        let scripted = self
-            .script
-            .pop_front_if(|_| call.method.starts_with("send"));
+        let scripted = self.script.pop_front_if(|_| call.method.starts_with("send"));
         scripted.or_else(|| self.rule.as_mut()?(call))
     }
 

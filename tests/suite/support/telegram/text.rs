@@ -2,8 +2,7 @@
 
 const MAX_RAW_BYTES: usize = 32_768;
 const MAX_CODE_POINTS: usize = 4096;
-const TAGS: &str =
-    "b strong i em u ins s strike del code pre a blockquote span tg-spoiler tg-emoji tg-time";
+const TAGS: &str = "b strong i em u ins s strike del code pre a blockquote span tg-spoiler tg-emoji tg-time";
 
 /// What a reader would see of `raw`, or the description of a 400 without its `Bad Request: `.
 pub fn visible(raw: &str, parse_mode: Option<&str>) -> Result<String, String> {
@@ -56,9 +55,7 @@ fn parse_html(raw: &str) -> Result<String, String> {
         };
     }
     match open.pop() {
-        Some(name) => Err(format!(
-            "Can't find end tag corresponding to start tag \"{name}\""
-        )),
+        Some(name) => Err(format!("Can't find end tag corresponding to start tag \"{name}\"")),
         None => Ok(text),
     }
 }
@@ -69,9 +66,7 @@ fn start_tag(rest: &str, offset: usize, open: &mut Vec<String>) -> Result<usize,
     let name_end = rest.find([' ', '\t', '\r', '\n', '>']);
     let name = rest[1..name_end.ok_or_else(unclosed)?].to_lowercase();
     if !TAGS.split(' ').any(|tag| tag == name) {
-        return Err(format!(
-            "Unsupported start tag \"{name}\" at byte offset {offset}"
-        ));
+        return Err(format!("Unsupported start tag \"{name}\" at byte offset {offset}"));
     }
     let mut quoted = false;
     let end = rest.find(|character| {
@@ -80,9 +75,7 @@ fn start_tag(rest: &str, offset: usize, open: &mut Vec<String>) -> Result<usize,
     });
     let end = end.ok_or_else(unclosed)?;
     if name == "span" && !rest[..end].contains("class=\"tg-spoiler\"") {
-        return Err(format!(
-            "Tag \"span\" must have class \"tg-spoiler\" at byte offset {offset}"
-        ));
+        return Err(format!("Tag \"span\" must have class \"tg-spoiler\" at byte offset {offset}"));
     }
     open.push(name);
     Ok(end + 1)
