@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{self, Instant};
 
 pub const DEFAULT: &str = "5 0 * * *";
+pub const MOST_COUNTED: usize = 10_000;
 const MANUAL: &str = "manual";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +25,14 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn parse(expression: &str, zone: Tz) -> Result<Self, String> {
+        let schedule = Self::read(expression, zone)?;
+        if !schedule.is_manual() && schedule.after(clock::now()).is_none() {
+            return Err(format!("\"{expression}\" never comes round; check that the day exists in that month"));
+        }
+        Ok(schedule)
+    }
+
+    fn read(expression: &str, zone: Tz) -> Result<Self, String> {
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ");
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
@@ -42,14 +51,7 @@ impl Schedule {
                 )
             })?),
         };
-        let schedule = Self { expression, cron, zone };
-        if !schedule.is_manual() && schedule.after(clock::now()).is_none() {
-            return Err(format!(
-                "\"{}\" never comes round; check that the day exists in that month",
-                schedule.expression
-            ));
-        }
-        Ok(schedule)
+        Ok(Self { expression, cron, zone })
     }
 
     pub fn is_manual(&self) -> bool {
@@ -80,6 +82,12 @@ impl Schedule {
         std::iter::successors(self.after(instant), |slot| self.after(*slot))
     }
 
+    /// How many slots there are from `first` to `last`, unless that would take long to find out.
+    pub fn count(&self, first: Instant, last: Instant) -> Option<u64> {
+        let count = 1 + self.slots_after(first).take_while(|slot| *slot <= last).take(MOST_COUNTED).count();
+        (count <= MOST_COUNTED).then_some(count as u64)
+    }
+
     /// The slots from the start of `date` on.
     pub fn slots_from(&self, date: NaiveDate) -> impl Iterator<Item = Instant> {
         self.slots_after(self.start_of(date) - TimeDelta::seconds(1))
@@ -103,6 +111,11 @@ impl Schedule {
     pub fn fires_more_than_daily(&self) -> bool {
         let dates: Vec<NaiveDate> = self.slots_after(clock::now()).take(3).map(|slot| self.date_of(slot)).collect();
         dates.windows(2).any(|pair| pair[0] == pair[1])
+    }
+
+    /// A slot with the offset of the schedule's zone.
+    pub fn rfc3339(&self, slot: Instant) -> String {
+        self.local(slot).to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
     }
 
     /// A slot as short as is still clear at `now`, such as `Sun 00:05 UTC`.
@@ -132,7 +145,7 @@ impl TryFrom<(String, Tz)> for Schedule {
     type Error = String;
 
     fn try_from((expression, zone): (String, Tz)) -> Result<Self, String> {
-        Self::parse(&expression, zone)
+        Self::read(&expression, zone)
     }
 }
 

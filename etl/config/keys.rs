@@ -142,9 +142,18 @@ impl<'a> Keys<'a> {
 
     /// The error for a `key` that must be there. It points at a misspelling of it, if there is one.
     pub(crate) fn missing(&self, key: &str) -> KeyError {
+        self.missing_line(key, &format!("{key} = …"))
+    }
+
+    /// The same for an array of tables that may not be empty.
+    pub(crate) fn missing_table(&self, key: &str) -> KeyError {
+        self.missing_line(key, &format!("[[{}]]", self.header(key)))
+    }
+
+    fn missing_line(&self, key: &str, line: &str) -> KeyError {
         match words::closest(key, self.unread()) {
             Some(typed) => self.error_at(typed, format!("unknown key `{typed}`; did you mean `{key}`?")),
-            None => self.error_at(key, format!("`{key}` is missing; add a line `{key} = …` to this table")),
+            None => self.error_at(key, format!("`{key}` is missing; add a line `{line}`")),
         }
     }
 

@@ -92,6 +92,11 @@ impl Settings {
 }
 
 impl DaemonSettings {
+    /// How often the daemon shows that it is alive, to the supervisor and in the ledger.
+    pub fn pulse(&self) -> Duration {
+        (self.watchdog / 4).min(Duration::from_secs(30))
+    }
+
     fn read(keys: &mut Keys, data_dir: &Path) -> Result<Self, KeyError> {
         let default = Self::default();
         let second = Duration::from_secs(1);
@@ -103,7 +108,7 @@ impl DaemonSettings {
             stop_grace: at_least(keys, "stop_grace", second)?.unwrap_or(default.stop_grace),
             restart_delay: keys.duration("restart_delay")?.unwrap_or(default.restart_delay),
             watchdog: at_least(keys, "watchdog", second)?.unwrap_or(default.watchdog),
-            heartbeat_url: keys.setting("heartbeat_url")?.map(|url| heartbeat_url(keys, &url)).transpose()?,
+            heartbeat_url: heartbeat_url(keys)?,
             log_file: keys.setting("log_file")?.map(|path| data_dir.join(path)),
             keep_runs,
             keep_output: keys.optional("keep_output")?.unwrap_or(default.keep_output),
@@ -127,9 +132,10 @@ pub fn at_least(keys: &mut Keys, key: &'static str, shortest: Duration) -> Resul
     }
 }
 
-pub fn heartbeat_url(keys: &Keys, text: &str) -> Result<Url, KeyError> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| keys.error("heartbeat_url", "is not a URL; write one that starts with https://"))
+pub fn heartbeat_url(keys: &mut Keys) -> Result<Option<Url>, KeyError> {
+    let Some(text) = keys.setting("heartbeat_url")? else { return Ok(None) };
+    let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(Some).ok_or_else(|| keys.error("heartbeat_url", "is not a URL; write one that starts with https://"))
 }
 
 /// A variable's value. An empty one counts as unset, as that is what Compose passes for a blank line.

@@ -72,7 +72,7 @@ impl Statement {
         self.opening.first().map_or("", String::as_str)
     }
 
-    pub(super) fn changes_rows(&self) -> bool {
+    pub fn changes_rows(&self) -> bool {
         matches!(self.verb(), "insert" | "update" | "delete" | "replace" | "merge" | "with")
     }
 

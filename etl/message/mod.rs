@@ -1,12 +1,14 @@
 //! A message for a phone, kept as structure and turned into text only when it is shown.
 
 mod backlog;
+mod memory;
 mod render;
 pub mod table;
 
 use serde::{Deserialize, Serialize};
 
 pub use backlog::Backlog;
+pub use memory::{Memory, Tally};
 pub use render::Markup;
 
 /// How much a message or a part of one matters. When space runs out, the least goes first.

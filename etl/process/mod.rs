@@ -93,3 +93,13 @@ pub fn describe_end(status: ExitStatus) -> String {
         (None, _) => format!("was killed ({status})"),
     }
 }
+
+/// Where `PATH` leads for the program `name`.
+pub fn find_program(name: &str) -> Option<std::path::PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| is_executable(file))
+}
+
+pub fn is_executable(path: &std::path::Path) -> bool {
+    path.is_file() && nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok()
+}

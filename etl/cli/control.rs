@@ -1,0 +1,54 @@
+//! `etld cancel`, `etld pause` and `etld unpause`.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Invocation, print};
+use crate::ledger::{Ledger, Resource, RunStatus};
+use crate::ops::{Result, control, inspect};
+
+#[derive(Args)]
+pub struct Target {
+    /// May be left out when there is only one
+    pipeline: Option<String>,
+}
+
+impl Target {
+    pub(super) async fn cancel(self, invocation: &Invocation) -> Result<()> {
+        let project = invocation.project()?;
+        let (name, ledger) =
+            (&project.choose(self.pipeline.as_deref())?.name, Ledger::new(project.settings.ledger.clone()));
+        let Some(mut run) = control::cancel(&ledger, name).await? else {
+            print(format!("{name} is not running"));
+            return Ok(());
+        };
+        let deadline = tokio::time::Instant::now() + project.settings.daemon.stop_grace * 2;
+        while ledger.is_held(Resource::Pipeline(name)).await?
+            && run.status == RunStatus::Running
+            && tokio::time::Instant::now() < deadline
+        {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            run = inspect::find_run(&ledger, Some(run.id)).await?;
+        }
+        print(match inspect::find_run(&ledger, Some(run.id)).await?.status {
+            RunStatus::Running => format!("run {} of {name} is asked to stop, and has not ended yet", run.id),
+            RunStatus::Cancelled => format!("run {0} of {name} is cancelled; to go on: etld resume {0}", run.id),
+            other => format!("run {} of {name} ended as {}", run.id, other.name()),
+        });
+        Ok(())
+    }
+
+    pub(super) async fn set_paused(self, invocation: &Invocation, paused: bool) -> Result<()> {
+        let project = invocation.project()?;
+        let name = &project.choose(self.pipeline.as_deref())?.name;
+        let changed = control::set_paused(&Ledger::new(project.settings.ledger.clone()), name, paused).await?;
+        print(match (paused, changed) {
+            (true, true) => format!("{name} is paused: its slots are skipped until `etld unpause {name}`"),
+            (true, false) => format!("{name} was already paused"),
+            (false, true) => format!("{name} runs on schedule again"),
+            (false, false) => format!("{name} was not paused"),
+        });
+        Ok(())
+    }
+}

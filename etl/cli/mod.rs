@@ -1,0 +1,186 @@
+//! The command line: a file per command, which renders what `ops` returns.
+
+mod control;
+mod health;
+mod history;
+mod logs;
+mod next;
+mod run;
+mod status;
+mod validate;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use nix::sys::signal::Signal;
+
+use crate::config::{ConfigFile, Settings};
+use crate::ledger::Ledger;
+use crate::ops::{OpError, Result};
+use crate::outbox::Outbox;
+use crate::pipeline::Project;
+use crate::process::{self, Role};
+use crate::signals::Signals;
+use crate::step::Registry;
+use crate::supervisor::{self, Charge, Link};
+use crate::telegram::Telegram;
+use crate::{daemon, redact};
+
+/// Runs ETL pipelines on a schedule, and reports on Telegram.
+#[derive(Parser)]
+#[command(
+    name = "etld",
+    version,
+    after_help = "Exit codes: 0 ok or no data, 1 failed or unhealthy, 2 bad usage or config, 3 already running."
+)]
+struct Arguments {
+    /// The config file, or a folder with etld.toml [default: ./etld.toml]
+    #[arg(short, long, global = true, env = "ETLD_CONFIG", value_name = "PATH")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the schedule for ever
+    Daemon,
+    /// Run a pipeline once, now
+    Run(run::Run),
+    /// Check the config, and run nothing
+    Validate,
+    /// List the coming slots
+    Next(next::Next),
+    /// Show each pipeline's last and next run
+    Status(status::Status),
+    /// List runs, newest first
+    History(history::History),
+    /// Show what a run's steps printed
+    Logs(logs::Logs),
+    /// Go on with a run that failed, from the steps that did not finish
+    Resume(run::Resume),
+    /// Stop a pipeline's current run
+    Cancel(control::Target),
+    /// Skip a pipeline's slots until it is unpaused
+    Pause(control::Target),
+    /// Run a paused pipeline on schedule again
+    Unpause(control::Target),
+    /// Say whether the daemon is doing its job; Docker's health check
+    Health,
+}
+
+/// What every command starts from.
+struct Invocation {
+    path: PathBuf,
+    registry: Registry,
+}
+
+impl Invocation {
+    fn project(&self) -> Result<Project> {
+        Ok(Project::load(&self.path, &self.registry)?)
+    }
+
+    /// The ledger, also while a pipeline in the config has a mistake in it.
+    fn ledger(&self) -> Result<Ledger> {
+        Ok(Ledger::new(Settings::load(&self.path)?.ledger))
+    }
+}
+
+pub fn main(role: Role, registry: Registry) -> ExitCode {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if role == Role::Supervised {
+        words.drain(1..3);
+    }
+    let Arguments { config, command } = Arguments::parse_from(words);
+    let invocation = Invocation { path: ConfigFile::locate(config.as_deref()), registry };
+    let result = match command.charge().filter(|_| role == Role::Entry) {
+        Some(charge) => supervisor::main(charge).map_err(failed),
+        None => block_on(command.execute(invocation)),
+    };
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", redact::scrub(&error.to_string()));
+        ExitCode::from(match error {
+            OpError::Ledger(_) | OpError::Failed(_) => 1,
+            OpError::Usage(_) => 2,
+            OpError::AlreadyRunning(_) => 3,
+        })
+    })
+}
+
+/// Sends the message that the supervisor passed as an argument.
+pub fn send_for_supervisor() -> ExitCode {
+    const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+    let sent = block_on(async {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
+        process::unblock_signals();
+        let outbox = Outbox::new(Telegram::from_environment()?, true);
+        outbox.post_directly(serde_json::from_str(&std::env::args().nth(3).unwrap_or_default()).map_err(failed)?);
+        tokio::select! {
+            () = outbox.serve() => Ok(false),
+            sent = outbox.drained(PATIENCE, true) => Ok(sent),
+        }
+    });
+    exit_code(sent.unwrap_or(false))
+}
+
+impl Command {
+    /// Commands that run steps do so under the supervisor.
+    fn charge(&self) -> Option<Charge> {
+        match self {
+            Self::Daemon => Some(Charge::Daemon),
+            Self::Run(run::Run { output, .. }) | Self::Resume(run::Resume { output, .. }) => {
+                Some(Charge::Command { notifies: !output.no_notify })
+            }
+            _ => None,
+        }
+    }
+
+    async fn execute(self, invocation: Invocation) -> Result<ExitCode> {
+        match self {
+            Self::Daemon => {
+                let (link, signals) = (Link::open().map_err(failed)?, Signals::listen().map_err(failed)?);
+                daemon::main(invocation.path, invocation.registry, link, signals).await?;
+            }
+            Self::Run(command) => return command.execute(&invocation).await,
+            Self::Resume(command) => return command.execute(&invocation).await,
+            Self::Health => return Ok(health::execute(&invocation).await),
+            Self::Validate => validate::execute(&invocation)?,
+            Self::Next(command) => command.execute(&invocation)?,
+            Self::Status(command) => command.execute(&invocation).await?,
+            Self::History(command) => command.execute(&invocation).await?,
+            Self::Logs(command) => command.execute(&invocation).await?,
+            Self::Cancel(target) => target.cancel(&invocation).await?,
+            Self::Pause(target) => target.set_paused(&invocation, true).await?,
+            Self::Unpause(target) => target.set_paused(&invocation, false).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn failed(error: impl std::fmt::Display) -> OpError {
+    OpError::Failed(error.to_string())
+}
+
+fn exit_code(good: bool) -> ExitCode {
+    if good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Prints a result. A reader that has gone, such as `head`, is no error.
+fn print(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", redact::scrub(text.as_ref()));
+}
+
+fn print_json(value: &impl serde::Serialize) {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value).expect("results have string keys"));
+}

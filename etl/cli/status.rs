@@ -1,0 +1,51 @@
+//! `etld status`.
+
+use clap::Args;
+
+use super::{Invocation, print, print_json};
+use crate::ledger::Ledger;
+use crate::message::table;
+use crate::ops::{Result, inspect};
+use crate::{clock, summary, words};
+
+#[derive(Args)]
+pub struct Status {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub(super) async fn execute(self, invocation: &Invocation) -> Result<()> {
+        let project = invocation.project()?;
+        let status = inspect::status(&project, &Ledger::new(project.settings.ledger.clone())).await?;
+        if self.json {
+            print_json(&status);
+            return Ok(());
+        }
+        let now = clock::now();
+        let mut rows = vec![["PIPELINE", "SCHEDULE", "LAST RUN", "NEXT RUN"].map(String::from).to_vec()];
+        for (entry, pipeline) in status.pipelines.iter().zip(&project.pipelines) {
+            let last = entry.last_run.as_ref().map_or("none".to_owned(), |run| {
+                let age = words::duration(std::time::Duration::from_secs(
+                    clock::between(run.started_at, now).as_secs().max(1),
+                ));
+                format!("{} {} · run {} · {age} ago", summary::mark(run.status), run.status.name(), run.id)
+            });
+            let never = if entry.paused { "paused" } else { "on request" };
+            let next = entry.next_slot.map_or(never.to_owned(), |slot| pipeline.schedule.readable(slot, now));
+            rows.push(vec![entry.name.clone(), entry.schedule.clone(), last, next]);
+        }
+        print(table::layout(&rows, &[]));
+        print(match status.daemons {
+            0 => "\nThe daemon is not running.".to_owned(),
+            1 => "\nThe daemon is running.".to_owned(),
+            replicas => format!("\n{replicas} daemons are running."),
+        });
+        if status.queued_messages > 0 {
+            print(format!("Waiting to be sent: {}.", words::count(status.queued_messages, "message")));
+        }
+        status.problems.iter().for_each(|problem| print(format!("⚠️ {problem}")));
+        Ok(())
+    }
+}

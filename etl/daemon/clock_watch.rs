@@ -1,0 +1,80 @@
+//! Tells a clock that was wrong and has been corrected from one that has just gone wrong.
+//!
+//! Both look like a step back. But only a correction lands in a stretch of time that the clock had
+//! jumped over. Then the slots ahead are real and must be freed; otherwise they have run already.
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Instant;
+
+/// Less than this is drift, or the difference between two replicas.
+const TOLERANCE: TimeDelta = TimeDelta::minutes(2);
+const JUMPS_KEPT: usize = 8;
+/// 2026-01-01. A clock before etld existed is never a corrected one.
+const EARLIEST_REAL: Instant = Instant::from_timestamp(1_767_225_600, 0).unwrap();
+
+#[derive(Serialize, Deserialize)]
+pub struct ClockWatch {
+    latest: Instant,
+    jumps: Vec<(Instant, Instant)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reading {
+    Plausible,
+    /// It had been ahead, and had reached this instant.
+    Corrected(Instant),
+    /// It is behind this instant, for no known reason.
+    Behind(Instant),
+}
+
+impl Default for ClockWatch {
+    fn default() -> Self {
+        Self { latest: EARLIEST_REAL, jumps: Vec::new() }
+    }
+}
+
+impl ClockWatch {
+    pub fn observe(&mut self, now: Instant) -> Reading {
+        let latest = self.latest;
+        if now > latest + TOLERANCE {
+            self.jumps.push((latest, now));
+            self.jumps.drain(..self.jumps.len().saturating_sub(JUMPS_KEPT));
+        }
+        if now >= latest - TOLERANCE {
+            self.latest = latest.max(now);
+            return Reading::Plausible;
+        }
+        let Some(jump) = self.jumps.iter().position(|(from, to)| (*from..*to - TOLERANCE).contains(&now)) else {
+            return Reading::Behind(latest);
+        };
+        // The first entry is not a jump that was seen, only all the time before the first start.
+        if self.jumps[jump].0 == EARLIEST_REAL && latest - now < TimeDelta::hours(3) {
+            return Reading::Behind(latest);
+        }
+        self.jumps.truncate(jump + 1);
+        (self.jumps[jump].1, self.latest) = (now, now);
+        Reading::Corrected(latest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_return_into_skipped_time_is_a_correction() {
+        let at = |minutes: i64| EARLIEST_REAL + TimeDelta::days(400) + TimeDelta::minutes(minutes);
+        let mut watch = ClockWatch::default();
+        for minute in 0..60 {
+            assert_eq!(watch.observe(at(minute)), Reading::Plausible);
+        }
+        assert_eq!(watch.observe(at(30)), Reading::Behind(at(59)));
+        assert_eq!(watch.observe(at(-30)), Reading::Behind(at(59)));
+        assert_eq!(watch.observe(Instant::UNIX_EPOCH), Reading::Behind(at(59)));
+        assert_eq!(watch.observe(at(9000)), Reading::Plausible);
+        assert_eq!(watch.observe(at(61)), Reading::Corrected(at(9000)));
+        assert_eq!(watch.observe(at(62)), Reading::Plausible);
+    }
+}

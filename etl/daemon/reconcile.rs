@@ -1,0 +1,267 @@
+//! One pass: compares the schedule with the ledger, and starts what is due.
+//!
+//! Claims, missed slots and the messages about them are one transaction, so a crash at any point
+//! leaves each slot either accounted for or still due.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Daemon;
+use super::clock_watch::{ClockWatch, Reading};
+use super::pass::{Appointment, Pass};
+use crate::clock::{self, Instant};
+use crate::db::{DatabaseError, Result};
+use crate::ledger::{Lease, Resource};
+use crate::message::{Message, Style, Weight};
+use crate::pipeline::{Pipeline, Project};
+use crate::process::machine::Mount;
+use crate::runner::Plan;
+use crate::summary::notify;
+use crate::words;
+
+/// Further pipelines wait their turn, which keeps processes and descriptors bounded.
+const MOST_RUNS_AT_ONCE: usize = 100;
+
+impl Daemon {
+    pub(super) async fn reconcile(self: &Rc<Self>) -> Result<()> {
+        if !self.presence.claim(&self.ledger).await? {
+            return Err(DatabaseError::transient("this daemon's lease is not free yet"));
+        }
+        let project = self.project();
+        self.review(&project).await?;
+        let now = clock::now();
+        let is_due = |name: &str| self.agenda.borrow().get(name).is_none_or(|next| next.at.is_some_and(|at| at <= now));
+        let due: Vec<&Rc<Pipeline>> = project.pipelines.iter().filter(|pipeline| is_due(&pipeline.name)).collect();
+
+        let mut leases = HashMap::new();
+        let decided = match self.take_leases(&due, now, &mut leases).await {
+            Ok(()) => self.decide(&project, &due, now, &leases).await,
+            Err(error) => Err(error),
+        };
+        let result = decided.map(|plans| {
+            for plan in plans {
+                let lease = leases.remove(&plan.run.pipeline).expect("a plan is made under its lease");
+                self.launch(plan, lease);
+            }
+        });
+        for lease in leases.into_values() {
+            lease.release().await;
+        }
+        result
+    }
+
+    pub(super) fn until_next_appointment(&self) -> Duration {
+        let next = self.agenda.borrow().values().filter_map(|next| next.at).min();
+        next.map_or(Duration::MAX, |at| clock::between(clock::now(), at))
+    }
+
+    /// Now and then, drops from the agenda whatever the ledger says needs looking at: an edited
+    /// schedule, a digest, or a change that another process made.
+    async fn review(&self, project: &Project) -> Result<()> {
+        let recent = self.reviewed_at.get().is_some_and(|at| at.elapsed() < project.settings.daemon.pulse() * 2);
+        // It takes a while with many pipelines, and must not make a slot late.
+        let overdue = self.reviewed_at.get().is_none_or(|at| at.elapsed() > project.settings.daemon.pulse() * 4);
+        if recent || (!overdue && self.until_next_appointment() < Duration::from_millis(100)) {
+            return Ok(());
+        }
+        let mut states = self.ledger.read().await?.pipelines().await?;
+        let (now, old) = (clock::now(), self.agenda.take());
+        let settled = project.pipelines.iter().filter_map(|pipeline| {
+            let mut state = states.remove(&pipeline.name)?;
+            let (schedule, accounted) = state.accounted.clone()?;
+            let quiet = schedule == pipeline.schedule
+                && state.unfinished.is_none()
+                && notify::take_due(pipeline, &mut state, now).is_empty();
+            let (at, blocked_by) = (schedule.after(accounted), old.get(&pipeline.name).and_then(|old| old.blocked_by));
+            let slot = at.filter(|_| state.paused_at.is_none());
+            Some((
+                pipeline.name.clone(),
+                Appointment { at: if quiet { at } else { Some(Instant::MIN_UTC) }, slot, blocked_by },
+            ))
+        });
+        self.agenda.replace(settled.collect());
+        self.reviewed_at.set(Some(tokio::time::Instant::now()));
+        Ok(())
+    }
+
+    /// Takes the lease of each pipeline that may have something to start.
+    async fn take_leases(
+        &self,
+        due: &[&Rc<Pipeline>],
+        now: Instant,
+        leases: &mut HashMap<String, Lease>,
+    ) -> Result<()> {
+        let mut session = self.ledger.read().await?;
+        let mut wanted: Vec<String> = session.running().await?.into_iter().map(|run| run.pipeline).collect();
+        for pipeline in due {
+            let state = session.pipeline(&pipeline.name).await?;
+            let has_work = match &state.accounted {
+                Some((schedule, accounted)) => {
+                    schedule.after(*accounted).is_some_and(|slot| slot <= now) || state.unfinished.is_some()
+                }
+                None => pipeline.run_on_first_start,
+            };
+            wanted.extend((has_work && state.paused_at.is_none()).then(|| pipeline.name.clone()));
+        }
+        drop(session);
+        for name in wanted {
+            let has_room = self.active.borrow().len() + leases.len() < MOST_RUNS_AT_ONCE;
+            if has_room
+                && !leases.contains_key(&name)
+                && !self.active.borrow().contains(&name)
+                && let Some(lease) = self.ledger.acquire(Resource::Pipeline(&name)).await?
+            {
+                leases.insert(name, lease);
+            }
+        }
+        Ok(())
+    }
+
+    async fn decide(
+        &self,
+        project: &Project,
+        due: &[&Rc<Pipeline>],
+        now: Instant,
+        leases: &HashMap<String, Lease>,
+    ) -> Result<Vec<Plan>> {
+        let dead = self.presence.find_dead(&self.ledger).await?;
+        let mut session = self.ledger.write().await?;
+        let running = session.running().await?;
+        let restart = self.presence.bury(&mut session, &dead).await?;
+        let mut pass = Pass {
+            session,
+            now,
+            running,
+            leases,
+            plans: Vec::new(),
+            messages: Vec::new(),
+            news: Vec::new(),
+            missed: None,
+            agenda: HashMap::new(),
+        };
+        let watch = self.watch_clock(&mut pass).await?;
+        for run in pass.running.clone().iter().filter(|run| leases.contains_key(&run.pipeline)) {
+            pass.recover(run.id, project.find(&run.pipeline)).await?;
+        }
+        for pipeline in due {
+            let blocked_by = self.agenda.borrow().get(&pipeline.name).and_then(|known| known.blocked_by);
+            let is_own = self.active.borrow().contains(&pipeline.name);
+            pass.account(pipeline, blocked_by, is_own).await?;
+            pass.session.prune(&pipeline.name, &project.settings.daemon).await?;
+        }
+
+        let Pass { mut session, plans, mut messages, news, missed, agenda, .. } = pass;
+        if let Some(mut notice) = restart.or(missed) {
+            notice.push(Weight::Failure, Style::Paragraph, news.join("\n"));
+            messages.insert(0, Message { more: Some("etld history".to_owned()), ..notice });
+        }
+        messages.extend(self.presence.take_all_clear());
+        if !self.presence.has_arrived() {
+            messages.extend(throwaway_warning(project));
+        }
+        let record = self.presence.update(self.problems(), self.next_due(&agenda), project.settings.daemon.pulse());
+        if let Some(record) = &record {
+            self.presence.store(&mut session, record).await?;
+            session.remember("clock", &watch).await?;
+        }
+        self.outbox.commit(session, messages).await?;
+
+        self.agenda.borrow_mut().extend(agenda);
+        if let Some(record) = record {
+            if !self.presence.has_arrived() {
+                tracing::info!("ready");
+            }
+            self.presence.saved(record);
+            self.outbox.ledger_worked();
+        }
+        Ok(plans)
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let problems = self.source.problem().into_iter().chain(self.clock_problem.borrow().clone());
+        problems.map(|problem| crate::redact::scrub(&problem).into_owned()).collect()
+    }
+
+    fn next_due(&self, changes: &HashMap<String, Appointment>) -> Option<(Instant, String)> {
+        let agenda = self.agenda.borrow();
+        let current = agenda.iter().filter(|(name, _)| !changes.contains_key(*name)).chain(changes);
+        current.filter_map(|(name, next)| Some((next.slot?, name))).min().map(|(slot, name)| (slot, name.clone()))
+    }
+
+    async fn watch_clock(&self, pass: &mut Pass<'_>) -> Result<ClockWatch> {
+        let mut watch: ClockWatch = pass.session.recall("clock").await?.unwrap_or_default();
+        let now = pass.now;
+        match watch.observe(now) {
+            Reading::Plausible => drop(self.clock_problem.take()),
+            Reading::Behind(latest) => {
+                let problem = format!(
+                    "the clock has gone back, and no slot runs twice, so nothing is due before {}",
+                    clock::readable(latest)
+                );
+                if self.clock_problem.replace(Some(problem.clone())).is_none() {
+                    let headline =
+                        format!("⚠️ etld's clock went back by {}", words::duration(clock::between(now, latest)));
+                    pass.messages
+                        .push(Message::alert(headline, format!("It says {}: {problem}.", clock::readable(now))));
+                }
+            }
+            Reading::Corrected(reached) => {
+                pass.session.release_slots_after(now).await?;
+                for (name, mut state) in pass.session.pipelines().await? {
+                    state.accounted = state.accounted.map(|(schedule, accounted)| (schedule, accounted.min(now)));
+                    state.last_success = state.last_success.filter(|success| *success <= now);
+                    pass.session.save_pipeline(&name, &state).await?;
+                }
+                let explanation = format!(
+                    "It had reached {}. Slots from now on run at their real time; runs made under the wrong date stay in the history.",
+                    clock::readable(reached)
+                );
+                pass.messages.push(Message::alert("⚠️ etld's clock was ahead, and has been corrected", explanation));
+                self.reviewed_at.set(None);
+                self.wake.notify_one();
+            }
+        }
+        Ok(watch)
+    }
+
+    fn launch(self: &Rc<Self>, plan: Plan, lease: Lease) {
+        struct Active(Rc<Daemon>, String);
+
+        // Also after a panic, which leaves the run to be recovered like any other.
+        impl Drop for Active {
+            fn drop(&mut self) {
+                let Self(daemon, name) = self;
+                daemon.active.borrow_mut().remove(name);
+                if let Some(next) = daemon.agenda.borrow_mut().get_mut(name) {
+                    next.at = Some(Instant::MIN_UTC);
+                }
+                if !std::thread::panicking() {
+                    daemon.wake.notify_one();
+                }
+            }
+        }
+
+        let active = Active(self.clone(), plan.run.pipeline.clone());
+        self.active.borrow_mut().insert(active.1.clone());
+        tokio::task::spawn_local(async move {
+            let id = plan.run.id;
+            if let Err(error) = active.0.services().execute(plan, &lease).await {
+                tracing::error!("run {id} of {} was not brought to an end: {error}", active.1);
+            }
+            lease.release().await;
+            drop(active);
+        });
+    }
+}
+
+fn throwaway_warning(project: &Project) -> Option<Message> {
+    let files =
+        [&project.settings.database, &project.settings.ledger].into_iter().filter_map(|location| location.file());
+    let path = files.into_iter().find(|path| Mount::of(path).is_some_and(|mount| mount.is_throwaway()))?;
+    let advice = format!(
+        "{} is on the container's own throw-away layer, and is lost when the container is recreated. Mount a named volume on its folder.",
+        path.display()
+    );
+    Some(Message::alert("⚠️ etld's data is not on a volume", advice))
+}

@@ -1,0 +1,79 @@
+//! The daemon's background tasks. One that panics is started again.
+
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::sleep;
+use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
+
+use super::Daemon;
+use crate::heartbeat::{self, Ping};
+use crate::ops::health;
+
+/// How soon a run whose process has died is noticed.
+const LOOK_FOR_ABANDONED: Duration = Duration::from_secs(2);
+
+pub fn keep_alive<T: 'static>(name: &'static str, shared: T, task: impl AsyncFn(&T) + 'static) -> JoinHandle<()> {
+    spawn_local(async move {
+        while AssertUnwindSafe(task(&shared)).catch_unwind().await.is_err() {
+            tracing::error!("the {name} task panicked, and starts again");
+            sleep(Duration::from_secs(1)).await;
+        }
+    })
+}
+
+pub fn start_helpers(daemon: &Rc<Daemon>) {
+    keep_alive("alarm", daemon.clone(), async |daemon| {
+        if let Err(error) = daemon.sound_alarm().await {
+            tracing::warn!("the wall-clock alarm did not start, so a slot can be late after a suspend: {error}");
+        }
+    });
+    keep_alive("reload", daemon.clone(), async |daemon| daemon.reload_on_change().await);
+    keep_alive("lookout", daemon.clone(), async |daemon| daemon.look_for_abandoned_runs().await);
+    keep_alive("heartbeat", daemon.clone(), async |daemon| daemon.send_heartbeats().await);
+}
+
+impl Daemon {
+    /// The loop's timer is monotonic, so it cannot see a suspend or a step of the clock. This can.
+    async fn sound_alarm(&self) -> Result<(), JobSchedulerError> {
+        let rang = Arc::new(Notify::new());
+        let bell = rang.clone();
+        let scheduler = JobScheduler::new().await?;
+        scheduler.add(Job::new("0 * * * * *", move |_, _| bell.notify_one())?).await?;
+        scheduler.start().await?;
+        loop {
+            rang.notified().await;
+            self.wake.notify_one();
+        }
+    }
+
+    async fn look_for_abandoned_runs(&self) {
+        loop {
+            sleep(LOOK_FOR_ABANDONED).await;
+            let running = async { self.ledger.read().await?.running().await }.await;
+            if running.unwrap_or_default().iter().any(|run| !self.active.borrow().contains(&run.pipeline)) {
+                self.wake.notify_one();
+            }
+        }
+    }
+
+    async fn send_heartbeats(&self) {
+        self.presence.arrived().await;
+        loop {
+            let project = self.project();
+            if let Some(url) = project.settings.daemon.heartbeat_url.clone() {
+                let problems =
+                    health::problems(&project.settings, &self.ledger, self.outbox.telegram().is_some()).await;
+                if !self.stop.is_cancelled() {
+                    heartbeat::ping(url, if problems.is_empty() { Ping::Success } else { Ping::Fail }).await;
+                }
+            }
+            sleep(project.settings.daemon.pulse() * 2).await;
+        }
+    }
+}

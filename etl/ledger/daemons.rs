@@ -1,0 +1,53 @@
+//! What each daemon last said about itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Json, Ledger, Session, json};
+use crate::clock::Instant;
+use crate::db::Result;
+use crate::process::machine;
+
+/// Stays in the ledger until its daemon stops cleanly, so one with a free lease is a crash.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DaemonRecord {
+    pub started_at: Instant,
+    pub alive_at: Instant,
+    /// Unclean stops in quick succession before this start.
+    pub crashes: u32,
+    pub problems: Vec<String>,
+    /// The earliest slot that it has to start, and of which pipeline.
+    pub next_due: Option<(Instant, String)>,
+}
+
+impl Ledger {
+    /// A SQLite ledger has one daemon. PostgreSQL has any number, each under a name of its own.
+    pub fn new_daemon_name(&self) -> String {
+        match self.location.file() {
+            Some(_) => "main".to_owned(),
+            None => format!("{}:{:08x}", machine::hostname(), fastrand::u32(..)),
+        }
+    }
+
+    /// Whether the daemon called `name` is, or was, on this host.
+    pub fn is_local_daemon(&self, name: &str) -> bool {
+        name.rsplit_once(':').is_none_or(|(host, _)| host == machine::hostname())
+    }
+}
+
+impl Session<'_> {
+    pub async fn daemons(&mut self) -> Result<Vec<(String, DaemonRecord)>> {
+        let rows: Vec<(String, Json<DaemonRecord>)> = self.all("SELECT name, state FROM daemons", &[]).await?;
+        Ok(rows.into_iter().map(|(name, record)| (name, record.0)).collect())
+    }
+
+    pub async fn save_daemon(&mut self, name: &str, record: &DaemonRecord) -> Result<()> {
+        let sql = "INSERT INTO daemons VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET state = excluded.state";
+        self.execute(sql, &[name.into(), json(record)]).await.map(drop)
+    }
+
+    /// Returns whether it was still there.
+    pub async fn remove_daemon(&mut self, name: &str) -> Result<bool> {
+        self.execute("DELETE FROM leases WHERE name = 'daemon-' || $1", &[name.into()]).await?;
+        Ok(self.execute("DELETE FROM daemons WHERE name = $1", &[name.into()]).await? > 0)
+    }
+}

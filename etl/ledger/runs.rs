@@ -1,0 +1,339 @@
+//! Runs and their steps.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Json, Session, json, stamp};
+use crate::clock::Instant;
+use crate::config::DaemonSettings;
+use crate::db::receipts::Receipt;
+use crate::db::{Result, Value};
+use crate::pipeline::StoredPipeline;
+use crate::step::{Report, RunValues};
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: i64,
+    pub pipeline: String,
+    pub status: RunStatus,
+    pub started_at: Instant,
+    pub ended_at: Option<Instant>,
+    pub detail: RunDetail,
+    pub steps: Vec<StepRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunDetail {
+    /// Random, so that receipts from another ledger's runs cannot match.
+    pub uid: String,
+    pub trigger: Trigger,
+    pub values: RunValues,
+    /// The one step that was asked for.
+    #[serde(default)]
+    pub only: Option<String>,
+    #[serde(default)]
+    pub missed: Option<Missed>,
+    /// Time spent running, over every resumption.
+    #[serde(default)]
+    pub elapsed: Duration,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Schedule,
+    FirstStart,
+    Manual,
+    Backfill,
+}
+
+/// A range of slots that did not run, from the run's own slot on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Missed {
+    pub last: Instant,
+    /// `None` when there are too many to count.
+    pub count: Option<u64>,
+    pub reason: MissReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MissReason {
+    Down,
+    Overlap,
+    Paused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Running,
+    Ok,
+    NoData,
+    Failed,
+    Interrupted,
+    Cancelled,
+    Missed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepStatus {
+    #[default]
+    Pending,
+    Running,
+    /// For its next attempt.
+    Waiting,
+    Ok,
+    NoData,
+    Failed,
+    Skipped,
+    Interrupted,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRecord {
+    pub name: String,
+    pub status: StepStatus,
+    pub attempts: u32,
+    /// Attempts made before the user resumed the run, which no longer count against `retries`.
+    pub forgiven: u32,
+    pub elapsed: Duration,
+    pub message: Option<String>,
+    pub report: Report,
+}
+
+impl RunStatus {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Ok => "ok",
+            Self::NoData => "no_data",
+            Self::Failed => "failed",
+            Self::Interrupted => "interrupted",
+            Self::Cancelled => "cancelled",
+            Self::Missed => "missed",
+        }
+    }
+
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Ok | Self::NoData)
+    }
+
+    pub fn is_resumable(self) -> bool {
+        matches!(self, Self::Failed | Self::Interrupted | Self::Cancelled)
+    }
+}
+
+impl Run {
+    /// A run that the ledger does not hold yet.
+    pub fn new(pipeline: &str, trigger: Trigger, values: RunValues, now: Instant) -> Self {
+        let uid = uuid::Uuid::new_v4().to_string();
+        let detail =
+            RunDetail { uid, trigger, values, only: None, missed: None, elapsed: Duration::ZERO, warnings: Vec::new() };
+        Self {
+            id: 0,
+            pipeline: pipeline.to_owned(),
+            status: RunStatus::Running,
+            started_at: now,
+            ended_at: None,
+            detail,
+            steps: Vec::new(),
+        }
+    }
+
+    /// The slot that this run stands for; a run that was asked for has none.
+    pub fn slot(&self) -> Option<Instant> {
+        (self.detail.trigger == Trigger::Schedule).then_some(self.detail.values.slot)
+    }
+
+    pub fn receipt(&self, part: &str) -> Receipt {
+        Receipt {
+            pipeline: self.pipeline.clone(),
+            run_id: self.id,
+            run: self.detail.uid.clone(),
+            part: part.to_owned(),
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Gives `run` its id. Returns false, and stores nothing, if its slot is already claimed.
+    pub async fn insert_run(&mut self, run: &mut Run, definition: Option<&StoredPipeline>) -> Result<bool> {
+        let claim = run.slot().filter(|_| run.status != RunStatus::Missed);
+        let sql = "INSERT INTO runs (pipeline, claim, status, started_at, ended_at, detail, definition) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING RETURNING id";
+        let row = [
+            (&run.pipeline).into(),
+            claim.map(stamp).into(),
+            run.status.name().into(),
+            stamp(run.started_at).into(),
+            run.ended_at.map(stamp).into(),
+            json(&run.detail),
+            definition.map_or(Value::Null, json),
+        ];
+        Ok(self.first(sql, &row).await?.map(|(id,)| run.id = id).is_some())
+    }
+
+    /// Stores everything about `run` but its steps.
+    pub async fn update_run(&mut self, run: &Run) -> Result<()> {
+        let row = [run.id.into(), run.status.name().into(), run.ended_at.map(stamp).into(), json(&run.detail)];
+        self.execute("UPDATE runs SET status = $2, ended_at = $3, detail = $4 WHERE id = $1", &row).await.map(drop)
+    }
+
+    /// Stores an ended run as running again, under `definition`, with only the steps that it lists.
+    pub async fn reopen_run(&mut self, run: &Run, definition: &StoredPipeline) -> Result<()> {
+        self.update_run(run).await?;
+        self.execute("UPDATE runs SET definition = $2 WHERE id = $1", &[run.id.into(), json(definition)]).await?;
+        self.execute("DELETE FROM requests WHERE run_id = $1", &[run.id.into()]).await?;
+        for old in self.steps(run.id).await?.iter().filter(|old| run.steps.iter().all(|step| step.name != old.name)) {
+            self.execute("DELETE FROM steps WHERE run_id = $1 AND name = $2", &[run.id.into(), (&old.name).into()])
+                .await?;
+        }
+        for position in 0..run.steps.len() {
+            self.save_step(run, position, None).await?;
+        }
+        Ok(())
+    }
+
+    /// With no `output`, what is stored stays.
+    pub async fn save_step(&mut self, run: &Run, position: usize, output: Option<String>) -> Result<()> {
+        let step = &run.steps[position];
+        let sql = "INSERT INTO steps VALUES ($1, $2, $3, $4, $5) ON CONFLICT (run_id, name) DO UPDATE \
+                   SET position = excluded.position, record = excluded.record, output = coalesce(excluded.output, steps.output)";
+        self.execute(sql, &[run.id.into(), (position as i64).into(), (&step.name).into(), json(step), output.into()])
+            .await
+            .map(drop)
+    }
+
+    pub async fn run(&mut self, id: i64) -> Result<Option<Run>> {
+        Ok(self.with_steps("WHERE id = $1", &[id.into()]).await?.pop())
+    }
+
+    /// Newest first.
+    pub async fn history(&mut self, pipeline: Option<&str>, limit: u32) -> Result<Vec<Run>> {
+        match pipeline {
+            Some(name) => {
+                self.with_steps("WHERE pipeline = $1 ORDER BY id DESC LIMIT $2", &[name.into(), limit.into()]).await
+            }
+            None => self.with_steps("ORDER BY id DESC LIMIT $1", &[limit.into()]).await,
+        }
+    }
+
+    /// The newest run that really ran, of one pipeline or of any.
+    pub async fn last_run(&mut self, pipeline: Option<&str>) -> Result<Option<Run>> {
+        let newest = "status <> 'missed' ORDER BY id DESC LIMIT 1";
+        Ok(match pipeline {
+            Some(name) => self.with_steps(&format!("WHERE pipeline = $1 AND {newest}"), &[name.into()]).await?.pop(),
+            None => self.with_steps(&format!("WHERE {newest}"), &[]).await?.pop(),
+        })
+    }
+
+    /// The pipeline's newest entry, without its steps.
+    pub async fn newest_run(&mut self, pipeline: &str) -> Result<Option<Run>> {
+        Ok(self.runs("WHERE pipeline = $1 ORDER BY id DESC LIMIT 1", &[pipeline.into()]).await?.pop())
+    }
+
+    /// Each pipeline's newest entry, without its steps.
+    pub async fn newest_runs(&mut self) -> Result<Vec<Run>> {
+        self.runs("WHERE id IN (SELECT (SELECT max(id) FROM runs WHERE pipeline = name) FROM pipelines)", &[]).await
+    }
+
+    /// The runs that have not ended, without their steps. Those with a free lease were abandoned.
+    pub async fn running(&mut self) -> Result<Vec<Run>> {
+        self.runs("WHERE status = 'running' ORDER BY id", &[]).await
+    }
+
+    pub async fn definition(&mut self, id: i64) -> Result<Option<StoredPipeline>> {
+        let sql = "SELECT definition FROM runs WHERE id = $1 AND definition IS NOT NULL";
+        Ok(self.first::<(Json<_>,)>(sql, &[id.into()]).await?.map(|(definition,)| definition.0))
+    }
+
+    /// Each step's name and stored output.
+    pub async fn outputs(&mut self, id: i64) -> Result<Vec<(String, Option<String>)>> {
+        self.all("SELECT name, output FROM steps WHERE run_id = $1 ORDER BY position", &[id.into()]).await
+    }
+
+    pub async fn request_cancel(&mut self, id: i64) -> Result<()> {
+        self.execute("INSERT INTO requests VALUES ($1, 'cancel') ON CONFLICT DO NOTHING", &[id.into()]).await.map(drop)
+    }
+
+    pub async fn cancel_requested(&mut self, id: i64) -> Result<bool> {
+        Ok(self
+            .first::<(i64,)>("SELECT run_id FROM requests WHERE run_id = $1 AND action = 'cancel'", &[id.into()])
+            .await?
+            .is_some())
+    }
+
+    pub async fn oldest_run_id(&mut self, pipeline: &str) -> Result<i64> {
+        let sql = "SELECT coalesce(min(id), 0) FROM runs WHERE pipeline = $1";
+        Ok(self.first(sql, &[pipeline.into()]).await?.map_or(0, |(id,)| id))
+    }
+
+    /// Keeps history by count, not by age, so that a wrong clock cannot erase it.
+    pub async fn prune(&mut self, pipeline: &str, settings: &DaemonSettings) -> Result<()> {
+        let old =
+            "pipeline = $1 AND id <= (SELECT id FROM runs WHERE pipeline = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
+        let sql = format!("DELETE FROM runs WHERE {old} AND status <> 'running'");
+        self.execute(&sql, &[pipeline.into(), settings.keep_runs.into()]).await?;
+        let sql = format!(
+            "UPDATE runs SET definition = NULL WHERE {old} AND definition IS NOT NULL AND status IN ('ok', 'no_data') RETURNING id"
+        );
+        for (id,) in self.all::<(i64,)>(&sql, &[pipeline.into(), settings.keep_output.into()]).await? {
+            self.execute("UPDATE steps SET output = NULL WHERE run_id = $1", &[id.into()]).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees the slots after `now`, which a clock that was ahead let run or called missed.
+    /// The runs stay in the history.
+    pub async fn release_slots_after(&mut self, now: Instant) -> Result<()> {
+        self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await?;
+        for mut run in self.runs("WHERE status = 'missed' AND ended_at > $1", &[stamp(now).into()]).await? {
+            if run.detail.values.slot > now {
+                self.execute("DELETE FROM runs WHERE id = $1", &[run.id.into()]).await?;
+            } else if let Some(missed) = run.detail.missed.as_mut().filter(|missed| missed.last > now) {
+                if let Some((schedule, _)) = self.pipeline(&run.pipeline).await?.accounted {
+                    missed.last = schedule.at_or_before(now).unwrap_or(now);
+                    missed.count = schedule.count(run.detail.values.slot, missed.last);
+                }
+                self.update_run(&run).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn runs(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
+        type Row = (i64, String, RunStatus, Instant, Option<Instant>, Json<RunDetail>);
+        let sql = format!("SELECT id, pipeline, status, started_at, ended_at, detail FROM runs {clause}");
+        let run = |(id, pipeline, status, started_at, ended_at, detail): Row| Run {
+            id,
+            pipeline,
+            status,
+            started_at,
+            ended_at,
+            detail: detail.0,
+            steps: Vec::new(),
+        };
+        Ok(self.all(&sql, parameters).await?.into_iter().map(run).collect())
+    }
+
+    async fn with_steps(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
+        let mut runs = self.runs(clause, parameters).await?;
+        for run in &mut runs {
+            run.steps = self.steps(run.id).await?;
+        }
+        Ok(runs)
+    }
+
+    async fn steps(&mut self, id: i64) -> Result<Vec<StepRecord>> {
+        let rows: Vec<(Json<StepRecord>,)> =
+            self.all("SELECT record FROM steps WHERE run_id = $1 ORDER BY position", &[id.into()]).await?;
+        Ok(rows.into_iter().map(|(record,)| record.0).collect())
+    }
+}

@@ -1,0 +1,30 @@
+//! What a user can ask for, as typed results that the command line only renders.
+
+pub mod control;
+pub mod health;
+pub mod inspect;
+pub mod launch;
+
+use crate::config::ConfigError;
+use crate::db::DatabaseError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpError {
+    /// The request or the config is wrong.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    AlreadyRunning(String),
+    #[error("{0}")]
+    Ledger(#[from] DatabaseError),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T> = std::result::Result<T, OpError>;
+
+impl From<ConfigError> for OpError {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.0)
+    }
+}

@@ -1,0 +1,235 @@
+//! Takes letters from the queue, oldest first, and deals with each answer that Telegram can give.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::Outbox;
+use crate::clock::{self, Instant};
+use crate::db::Result;
+use crate::ledger::{Lease, Ledger, Letter, Queued, Resource, SendTrouble};
+use crate::message::{Backlog, Markup, Message, Style, Weight};
+use crate::telegram::{Telegram, TelegramError};
+use crate::{faults, words};
+
+/// How soon a letter that another process queued is noticed.
+const IDLE_LOOK: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LATE: Duration = Duration::from_secs(60);
+/// A queue is folded when it is this long and late, or very long.
+const FOLD_LATE: usize = 6;
+const FOLD_ANY: usize = 30;
+const FOLD_AT_ONCE: u32 = 500;
+
+#[derive(Default)]
+pub struct State {
+    has_lease: Cell<bool>,
+    failures: Cell<u32>,
+    last_trouble: RefCell<Option<SendTrouble>>,
+    /// Sent, but still queued because the ledger could not be written. It must not go out again.
+    sent: Cell<Option<i64>>,
+    /// The id that the chat was given when it became a supergroup.
+    moved_to: Cell<Option<i64>>,
+}
+
+enum Next {
+    Now,
+    After(Duration),
+    Idle,
+}
+
+impl Outbox {
+    /// Sends for ever.
+    pub async fn serve(&self) {
+        loop {
+            faults::panic_point("sender");
+            match self.advance().await {
+                Next::Now => {}
+                Next::After(pause) => sleep(pause).await,
+                Next::Idle => _ = timeout(IDLE_LOOK, self.wake.notified()).await,
+            }
+        }
+    }
+
+    /// Waits up to `limit` for [`serve`](Self::serve) to send everything, and returns whether it did.
+    /// It gives up at once where only a person can help, or, unless `patient`, on any failure.
+    pub async fn drained(&self, limit: Duration, patient: bool) -> bool {
+        let ledger = self.ledger.borrow().clone();
+        let drain = async {
+            while self.telegram.is_some() {
+                let queued = async { ledger.as_ref()?.read().await.ok()?.queue_length().await.ok() }.await;
+                if !self.sender.has_lease.get() {
+                    if queued.is_none_or(|(count, _)| count == 0) && self.direct.borrow().is_empty() {
+                        break;
+                    }
+                    if self.sender.last_trouble.borrow().as_ref().is_some_and(|trouble| trouble.held || !patient) {
+                        return false;
+                    }
+                }
+                sleep(Duration::from_millis(5)).await;
+            }
+            true
+        };
+        timeout(limit, drain).await.unwrap_or(false)
+    }
+
+    async fn advance(&self) -> Next {
+        let Some(telegram) = &self.telegram else { return Next::Idle };
+        let direct = self.direct.borrow().front().cloned();
+        if let Some((made_at, message)) = direct {
+            let sent = self.deliver(telegram, message, made_at).await;
+            if sent.is_ok() {
+                self.direct.borrow_mut().pop_front();
+            }
+            return self.pace(sent);
+        }
+        let Some(ledger) = self.ledger.borrow().clone() else { return Next::Idle };
+        self.advance_queue(telegram, &ledger).await.unwrap_or_else(|error| {
+            tracing::debug!("the outbox waits for the ledger: {error}");
+            Next::After(Duration::from_secs(1))
+        })
+    }
+
+    async fn advance_queue(&self, telegram: &Telegram, ledger: &Rc<Ledger>) -> Result<Next> {
+        if ledger.read().await?.queue_length().await?.0 == 0 {
+            return Ok(Next::Idle);
+        }
+        let Some(lease) = ledger.acquire(Resource::Sender).await? else {
+            return Ok(Next::After(Duration::from_millis(200)));
+        };
+        self.sender.has_lease.set(true);
+        let next = self.send_oldest(telegram, ledger, &lease).await;
+        lease.release().await;
+        self.sender.has_lease.set(false);
+        next
+    }
+
+    async fn send_oldest(&self, telegram: &Telegram, ledger: &Ledger, lease: &Lease) -> Result<Next> {
+        let moved_note = format!("chat {}", telegram.chat);
+        let mut next = Next::Now;
+        if self.sender.sent.get().is_none() {
+            let Some(Queued { id, queued_at, letter }) = oldest(ledger, lease).await? else { return Ok(Next::Idle) };
+            let moved_to = ledger.read().await?.recall(&moved_note).await?;
+            self.sender.moved_to.set(self.sender.moved_to.get().or(moved_to));
+            let sent = match letter {
+                Letter::Message(message) => self.deliver(telegram, message, queued_at).await,
+                Letter::Backlog(backlog) => self.deliver(telegram, backlog.to_message(queued_at), clock::now()).await,
+            };
+            self.sender.sent.set(sent.is_ok().then_some(id));
+            next = self.pace(sent);
+        }
+        let trouble = self.sender.last_trouble.borrow().clone();
+        let record = async {
+            let mut session = ledger.write().await?;
+            if let Some(id) = self.sender.sent.get() {
+                session.dequeue(id).await?;
+            }
+            if let Some(chat) = self.sender.moved_to.get() {
+                session.remember(&moved_note, &chat).await?;
+            }
+            session.set_send_trouble(trouble.as_ref()).await?;
+            session.commit().await
+        };
+        match record.await {
+            Ok(()) => self.sender.sent.set(None),
+            Err(error) if matches!(next, Next::Now) => return Err(error),
+            Err(_) => {}
+        }
+        Ok(next)
+    }
+
+    /// Sends the message, in plainer and shorter forms if Telegram refuses it for its content.
+    async fn deliver(
+        &self,
+        telegram: &Telegram,
+        mut message: Message,
+        made_at: Instant,
+    ) -> std::result::Result<(), TelegramError> {
+        let delay = clock::between(made_at, clock::now());
+        if delay >= LATE {
+            let note = format!(
+                "⏰ This message is {} late: it was written {}",
+                words::duration(delay),
+                clock::readable(made_at)
+            );
+            message.push(Weight::Essential, Style::Paragraph, note);
+        }
+        let rest = "Telegram refused the rest of this message. See `etld history` and the log.";
+        let forms = [
+            (&message, Markup::Html),
+            (&message, Markup::Plain),
+            (&Message::alert(&message.headline, rest), Markup::Plain),
+            (&Message::alert("etld has something to tell you", rest), Markup::Plain),
+        ];
+        let mut answer = String::new();
+        for (form, markup) in forms {
+            let chat = self.sender.moved_to.get().map_or_else(|| telegram.chat.clone(), |chat| chat.to_string());
+            match telegram.bot.send(&chat, form, markup).await {
+                Err(TelegramError::Content(refusal)) => {
+                    tracing::warn!("Telegram refused a message ({refusal}); sending it in a plainer form");
+                    answer = refusal;
+                }
+                Ok(()) => {
+                    tracing::info!("sent to Telegram: {}", message.headline);
+                    return Ok(());
+                }
+                other => return other,
+            }
+        }
+        // What refuses even fixed words is not about content.
+        Err(TelegramError::Chat { answer, fix: "check TELEGRAM_CHAT_ID and the bot's rights in that chat" })
+    }
+
+    fn pace(&self, sent: std::result::Result<(), TelegramError>) -> Next {
+        let Err(error) = sent else {
+            self.sender.failures.set(0);
+            self.sender.last_trouble.take();
+            return Next::Now;
+        };
+        if let TelegramError::Migrated(chat) = error
+            && self.sender.moved_to.replace(Some(chat)) != Some(chat)
+        {
+            tracing::warn!("{error}; etld writes there from now on, and you can set TELEGRAM_CHAT_ID to it");
+            return Next::Now;
+        }
+        let trouble = SendTrouble {
+            cause: crate::redact::scrub(&error.to_string()).into_owned(),
+            held: matches!(error, TelegramError::Chat { .. }),
+        };
+        if self.sender.last_trouble.replace(Some(trouble.clone())) != Some(trouble) {
+            tracing::warn!("a message stays queued: {error}");
+        }
+        let failures = self.sender.failures.replace(self.sender.failures.get() + 1);
+        Next::After(match error {
+            TelegramError::Wait(pause) => pause,
+            _ => LONGEST_PAUSE.min(Duration::from_secs(1 << failures.min(10))),
+        })
+    }
+}
+
+/// The oldest letter, after folding a backlog into it. That also bounds a queue that is held.
+async fn oldest(ledger: &Ledger, lease: &Lease) -> Result<Option<Queued>> {
+    loop {
+        let queued = ledger.read().await?.queued(FOLD_AT_ONCE).await?;
+        let Some(first) = queued.first() else { return Ok(None) };
+        let (id, late) = (first.id, clock::between(first.queued_at, clock::now()) >= LATE);
+        if queued.len() < if late { FOLD_LATE } else { FOLD_ANY } {
+            return Ok(queued.into_iter().next());
+        }
+        let mut session = ledger.write_under(lease).await?;
+        let mut backlog = Backlog::default();
+        for letter in queued {
+            backlog.append(match letter.letter {
+                Letter::Message(message) => message.into(),
+                Letter::Backlog(backlog) => backlog,
+            });
+            if letter.id != id {
+                session.dequeue(letter.id).await?;
+            }
+        }
+        session.rewrite_letter(id, &Letter::Backlog(backlog)).await?;
+        session.commit().await?;
+    }
+}

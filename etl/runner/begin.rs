@@ -1,0 +1,133 @@
+//! The ways into a run: new, resumed by the user, or taken up after an interruption.
+//! The caller holds the pipeline's lease, and commits the session before executing the plan.
+
+use std::rc::Rc;
+
+use chrono::{NaiveDate, SubsecRound, TimeDelta};
+
+use super::decide;
+use crate::clock::{self, Instant};
+use crate::db::{DatabaseError, Result};
+use crate::ledger::{Run, RunStatus, Session, StepRecord, StepStatus, Trigger};
+use crate::pipeline::Pipeline;
+use crate::schedule::Schedule;
+use crate::step::RunValues;
+
+/// A run that the ledger holds as running, with a record for each step of its definition.
+pub struct Plan {
+    pub run: Run,
+    pub pipeline: Rc<Pipeline>,
+    /// Whether its summary may be sent.
+    pub notifies: bool,
+    /// Whether it is only to be brought to an end, with no step started.
+    pub halted: bool,
+}
+
+/// The values of a run for `slot`.
+pub fn values_at(schedule: &Schedule, slot: Instant) -> RunValues {
+    let slot = slot.trunc_subsecs(0);
+    let previous_slot = schedule.before(slot).unwrap_or(slot - TimeDelta::days(1));
+    RunValues { run_date: schedule.date_of(slot), slot, previous_slot, last_success: None }
+}
+
+/// The values of a run that is asked for by date: those of that day's first slot, or of its start.
+pub fn values_on(schedule: &Schedule, date: NaiveDate) -> RunValues {
+    let slot = schedule.slots_from(date).next().filter(|slot| schedule.date_of(*slot) == date);
+    values_at(schedule, slot.unwrap_or_else(|| schedule.start_of(date)))
+}
+
+impl Plan {
+    /// Records a new run. There is none if it is for a slot that has been claimed already.
+    pub async fn begin(
+        session: &mut Session<'_>,
+        pipeline: Rc<Pipeline>,
+        trigger: Trigger,
+        mut values: RunValues,
+        only: Option<String>,
+    ) -> Result<Option<Self>> {
+        let mut state = session.pipeline(&pipeline.name).await?;
+        values.last_success = state.last_success.filter(|success| *success <= values.slot);
+        let mut run = Run::new(&pipeline.name, trigger, values, clock::now());
+        run.detail.only = only;
+        if !session.insert_run(&mut run, Some(&pipeline.stored())).await? {
+            return Ok(None);
+        }
+        state.unfinished = None;
+        session.save_pipeline(&pipeline.name, &state).await?;
+        Ok(Some(Self::new(run, pipeline)))
+    }
+
+    /// Reopens an ended run under today's definition, as the fix for it is often in the config.
+    /// Every step that did not finish gets its retries afresh.
+    pub async fn resume(session: &mut Session<'_>, run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
+        let mut plan = Self::new(run, pipeline);
+        for step in plan.run.steps.iter_mut().filter(|step| !matches!(step.status, StepStatus::Ok | StepStatus::NoData))
+        {
+            (step.status, step.forgiven) = (StepStatus::Pending, step.attempts);
+        }
+        plan.reopen(session).await?;
+        Ok(plan)
+    }
+
+    /// Takes up a run whose process died, or that a requested stop cut short, under the definition
+    /// that it began with. The interruption counts as a failed attempt.
+    pub async fn recover(session: &mut Session<'_>, id: i64, current: Option<&Rc<Pipeline>>) -> Result<Self> {
+        let (Some(run), Some(stored)) = (session.run(id).await?, session.definition(id).await?) else {
+            return Err(DatabaseError::permanent(format!("run {id} has no definition in the ledger")));
+        };
+        let mut plan = match current.filter(|current| current.stored() == stored) {
+            Some(unchanged) => Self::new(run, unchanged.clone()),
+            None => {
+                let mut pipeline = stored.pipeline;
+                pipeline.heartbeat_url = current.and_then(|current| current.heartbeat_url.clone());
+                Self { halted: stored.masked, ..Self::new(run, Rc::new(pipeline)) }
+            }
+        };
+        for (definition, step) in plan.pipeline.steps.iter().zip(&mut plan.run.steps) {
+            if step.status == StepStatus::Running {
+                (step.status, step.message) =
+                    (StepStatus::Interrupted, Some("etld was killed while it ran".to_owned()));
+            }
+            let retried = matches!(step.status, StepStatus::Interrupted | StepStatus::Waiting)
+                && decide::has_attempts_left(definition, step);
+            if retried || step.status == StepStatus::Skipped {
+                step.status = StepStatus::Pending;
+            }
+        }
+        // A cancel that came just before the crash still holds.
+        let cancelled = session.cancel_requested(id).await?;
+        plan.reopen(session).await?;
+        if cancelled {
+            session.request_cancel(id).await?;
+        }
+        Ok(plan)
+    }
+
+    /// The step that will stay interrupted, if there is one.
+    pub fn stuck_at(&self) -> Option<&StepRecord> {
+        self.run
+            .steps
+            .iter()
+            .find(|step| step.status == StepStatus::Interrupted || (self.halted && step.status == StepStatus::Pending))
+    }
+
+    fn new(mut run: Run, pipeline: Rc<Pipeline>) -> Self {
+        let mut known = std::mem::take(&mut run.steps);
+        for definition in &pipeline.steps {
+            let record =
+                known.iter().position(|step| step.name == definition.name).map(|found| known.swap_remove(found));
+            run.steps
+                .push(record.unwrap_or_else(|| StepRecord { name: definition.name.clone(), ..StepRecord::default() }));
+        }
+        Self { run, pipeline, notifies: true, halted: false }
+    }
+
+    async fn reopen(&mut self, session: &mut Session<'_>) -> Result<()> {
+        (self.run.status, self.run.ended_at) = (RunStatus::Running, None);
+        self.run.detail.warnings.clear();
+        let mut state = session.pipeline(&self.run.pipeline).await?;
+        state.unfinished = None;
+        session.save_pipeline(&self.run.pipeline, &state).await?;
+        session.reopen_run(&self.run, &self.pipeline.stored()).await
+    }
+}

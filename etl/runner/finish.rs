@@ -1,0 +1,64 @@
+//! Ends a run: its status, its summary and the pipeline's state go into one transaction.
+
+use super::{Ended, Plan, Services, decide, proof};
+use crate::clock;
+use crate::db::Result;
+use crate::ledger::{Lease, RunStatus, StepStatus, Trigger};
+use crate::message::Weight;
+use crate::summary::{self, notify};
+
+/// Also returns whether an outside watcher may be told that all is well.
+pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(Ended, bool)> {
+    let Plan { mut run, pipeline, notifies, .. } = plan;
+    let recall = async || {
+        let mut session = services.ledger.read().await?;
+        Ok((session.pipeline(&run.pipeline).await?.receipt, session.oldest_run_id(&run.pipeline).await?))
+    };
+    let (known, oldest_id) = services.persist(recall).await?;
+    // A stop has no time to wait for the database. The next run looks for the same receipt.
+    let checked = services
+        .stop
+        .run_until_cancelled(proof::check(&services.settings.database, &run, known.clone(), oldest_id))
+        .await;
+    let (receipt, warning) = checked.unwrap_or((known, None));
+    run.detail.warnings.extend(warning);
+
+    let now = clock::now();
+    run.ended_at = Some(now);
+    let mut interrupted =
+        pipeline.steps.iter().zip(&run.steps).filter(|(_, step)| step.status == StepStatus::Interrupted);
+    let goes_on = run.status == RunStatus::Interrupted
+        && services.stop.is_cancelled()
+        && matches!(run.detail.trigger, Trigger::Schedule | Trigger::FirstStart)
+        && interrupted.all(|(definition, step)| decide::has_attempts_left(definition, step));
+    let mut summary = summary::of(&run);
+    summary::add_footer(&mut summary, &run, &pipeline.schedule, goes_on, now);
+
+    let record = async || {
+        let mut session = services.ledger.write_under(lease).await?;
+        let mut state = session.pipeline(&run.pipeline).await?;
+        let message = notifies.then(|| notify::after_run(&pipeline, &mut state, &run, summary.clone(), now)).flatten();
+        if run.status.is_good() && run.detail.only.is_none() {
+            state.last_success = state.last_success.max(Some(run.detail.values.slot.min(now)));
+        }
+        (state.receipt, state.unfinished) = (receipt.clone(), goes_on.then_some(run.id));
+        session.save_pipeline(&run.pipeline, &state).await?;
+        session.update_run(&run).await?;
+        session.prune(&run.pipeline, &services.settings.daemon).await?;
+        let held =
+            session.send_trouble().await?.is_some_and(|trouble| trouble.held) && services.outbox.telegram().is_some();
+        let told = message.is_some();
+        services.outbox.commit(session, message.into_iter().collect()).await?;
+        Ok((told, held))
+    };
+    let (told, held) = services.persist(record).await?;
+    match summary.weight {
+        _ if told || !services.outbox.is_logging() => {}
+        Weight::Routine => tracing::info!("{}", summary.headline),
+        _ => tracing::warn!("{}", summary.to_text()),
+    }
+    let healthy = run.status.is_good()
+        && !held
+        && !run.detail.warnings.iter().any(|warning| warning.starts_with(summary::notices::LOST_DATA));
+    Ok((Ended { run, summary: summary.scrubbed() }, healthy))
+}

@@ -1,0 +1,48 @@
+//! The wording of what etld says outside a run's own steps.
+
+use crate::clock::{self, Instant};
+use crate::ledger::{KnownReceipt, MissReason, Missed, Run};
+use crate::schedule::MOST_COUNTED;
+use crate::words;
+
+/// Starts the warning that turns a summary into an alarm.
+pub const LOST_DATA: &str = "🚨";
+
+pub fn lost_data(known: &KnownReceipt) -> String {
+    format!(
+        "{LOST_DATA} {} no longer holds what run {} committed on {}. It was rolled back, replaced, or its volume is not mounted. \
+         Files and cursors follow the database, so load steps read again what they still can.",
+        known.database,
+        known.receipt.run_id,
+        clock::readable(known.written_at)
+    )
+}
+
+/// A range of missed slots, such as `3 slots from … to …, while etld was not running`.
+pub fn missed(first: Instant, missed: &Missed) -> String {
+    let range = format!("from {} to {}", clock::readable(first), clock::readable(missed.last));
+    let slots = match missed.count {
+        Some(1) => format!("the slot of {}", clock::readable(first)),
+        Some(count) => format!("{} {range}", words::count(count, "slot")),
+        None => format!("more than {} {range}", words::count(MOST_COUNTED, "slot")),
+    };
+    let reason = match missed.reason {
+        MissReason::Down => "etld was not running, or the machine was asleep",
+        MissReason::Overlap => "an earlier run was still going",
+        MissReason::Paused => "the pipeline was paused",
+    };
+    format!("{slots}: {reason}")
+}
+
+/// Why a run did not end well, in a line.
+pub fn cause(run: &Run) -> String {
+    match (&run.detail.missed, super::culprit(run)) {
+        (Some(range), _) => missed(run.detail.values.slot, range),
+        (None, Some(step)) => format!(
+            "{}: {}",
+            step.name,
+            step.message.as_deref().and_then(|text| text.lines().next()).unwrap_or_default()
+        ),
+        (None, None) => String::new(),
+    }
+}
