@@ -2,10 +2,7 @@
 //!
 //! This library is for adding kinds of step in Rust: implement [`Step`], add it to the
 //! [`Registry`], and call [`main`]. The result is a whole etld binary.
-//!
-//! ```no_run
-#![doc = include_str!("../examples/custom_step.rs")]
-//! ```
+//! `examples/custom_step.rs` shows all of it.
 #![warn(missing_docs)]
 
 // Each group uses only those above it. See docs/architecture.md.

@@ -1,4 +1,5 @@
-// An etld binary with one more kind of step: `kind = "count_lines"`, with a `path`.
+//! An etld binary with one more kind of step: `kind = "count_lines"`, with a `path`.
+
 use etld::{Context, KeyError, Keys, Registry, Step, StepError, Template};
 
 struct CountLines {

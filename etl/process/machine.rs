@@ -53,7 +53,8 @@ impl Mount {
 
     /// Whether files here vanish with the container.
     pub fn is_throwaway(&self) -> bool {
-        in_container() && (self.point == "/" || self.kind == "tmpfs")
+        let is_layer = ["overlay", "aufs", "btrfs", "zfs"].iter().any(|driver| self.kind.contains(driver));
+        in_container() && ((self.point == "/" && is_layer) || self.kind == "tmpfs")
     }
 }
 
