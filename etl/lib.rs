@@ -26,6 +26,7 @@ mod step;
 mod telegram;
 
 mod ledger;
+mod load;
 mod pipeline;
 
 mod kinds;

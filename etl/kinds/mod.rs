@@ -2,6 +2,7 @@
 
 mod check;
 mod command;
+mod load;
 mod report;
 mod sql;
 
@@ -15,6 +16,7 @@ impl Default for Registry {
         Self::empty()
             .with("command", command::build)
             .with("sql", sql::build)
+            .with("load", load::build)
             .with("check", check::build)
             .with("report", report::build)
     }

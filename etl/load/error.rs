@@ -1,0 +1,28 @@
+//! How a load says that it failed. Whatever the cause, nothing of it was written.
+
+use std::io::ErrorKind;
+
+use crate::step::StepError;
+
+pub type Result<T> = std::result::Result<T, StepError>;
+
+/// Fails the load for good: the input or the settings must change first.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::step::StepError::Abort(format!($($message)*)))
+    };
+}
+pub(super) use refuse;
+
+pub fn unreadable(name: impl std::fmt::Display, error: std::io::Error) -> StepError {
+    let message = format!("cannot read {name}: {error}");
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => StepError::Abort(message),
+        _ => StepError::Retryable(message),
+    }
+}
+
+/// The start of some input, in quotes, for a message.
+pub fn quote(text: &str) -> String {
+    format!("{:?}", crate::redact::excerpt(text, 80))
+}

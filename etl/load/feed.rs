@@ -1,0 +1,161 @@
+//! Reads the inputs by the plan into sorted batches, on a thread of its own beside the writer.
+
+use tokio::sync::mpsc::Sender;
+
+use super::batch::Batch;
+use super::cell::Cell;
+use super::decode::Records;
+use super::error::quote;
+use super::plan::{Plan, Route};
+use super::rejects::Reject;
+use super::source::{Memo, Pending};
+use super::types::{Misfit, Spelling};
+use super::write::Layout;
+use crate::step::StepError;
+
+pub enum Part {
+    /// The layout of the batches that follow.
+    Layout(Layout),
+    Rows(Batch),
+    Reject(Reject),
+}
+
+/// Why feeding ended early.
+pub enum Stop {
+    /// A record does not fit a plan that was made from a sample.
+    Misled,
+    /// Nobody takes the parts any more.
+    Abandoned,
+    Failed(StepError),
+}
+
+impl From<StepError> for Stop {
+    fn from(error: StepError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Feed {
+    pub plan: Plan,
+    pub spelling: Spelling,
+    pub max_rejects: u64,
+    pub parts: Sender<Part>,
+}
+
+/// What makes a row bad: a cell, by column and misfit, or the row as a whole.
+enum Fault {
+    Cell(usize, Misfit),
+    Row(String),
+}
+
+impl Feed {
+    /// Returns what to remember of the inputs.
+    pub fn run(&self, inputs: Vec<Pending>) -> Result<Vec<Memo>, Stop> {
+        let mut memos = Vec::new();
+        let mut rejected = 0;
+        let mut scratch = String::new();
+        let mut inputs = inputs.into_iter();
+        let fields = |route: &Route| route.lanes.iter().map(|lane| lane.field).collect::<Vec<_>>();
+        for routes in self.plan.routes.chunk_by(|a, b| fields(a) == fields(b)) {
+            if routes[0].lanes.is_empty() {
+                memos.extend(
+                    inputs
+                        .by_ref()
+                        .take(routes.len())
+                        .filter_map(|Pending { memo, skip, .. }| memo.map(|memo| Memo { records: skip, ..memo })),
+                );
+                continue;
+            }
+            let own_fields = fields(&routes[0]).into_iter().map(|field| self.plan.fields[field].clone());
+            let layout = Layout::new(&self.plan.target, own_fields.collect());
+            self.send(Part::Layout(layout.clone()))?;
+            let mut batch = layout.batch();
+            for (route, Pending { input, skip, memo }) in routes.iter().zip(inputs.by_ref()) {
+                let mut records = input.open()?;
+                let mut seen = 0;
+                while records.advance()? {
+                    seen += 1;
+                    if seen <= skip {
+                        continue;
+                    }
+                    if !self.plan.is_final && outgrows(&*records, route) {
+                        return Err(Stop::Misled);
+                    }
+                    if let Err(fault) = self.push(&*records, route, &mut batch, &mut scratch) {
+                        batch.drop_row();
+                        rejected += 1;
+                        self.reject(input.name(), &*records, fault, rejected)?;
+                    } else if batch.is_full() {
+                        self.send_rows(&layout, std::mem::replace(&mut batch, layout.batch()))?;
+                    }
+                }
+                memos.extend(memo.map(|memo| Memo { records: seen, ..memo }));
+            }
+            self.send_rows(&layout, batch)?;
+        }
+        Ok(memos)
+    }
+
+    fn push(&self, records: &dyn Records, route: &Route, batch: &mut Batch, scratch: &mut String) -> Result<(), Fault> {
+        if let Some(flaw) = records.flaw() {
+            return Err(Fault::Row(flaw));
+        }
+        let present = records.columns().len();
+        for lane in &route.lanes {
+            let cell = if lane.column < present { records.cell(lane.column) } else { Cell::Null };
+            let misfit = match lane.reader.read(cell, &self.spelling, scratch) {
+                Ok(Cell::Null) if lane.required => Misfit::Missing,
+                Ok(cell) if !lane.limit.allows(cell) => Misfit::TooLarge,
+                Ok(cell) => {
+                    batch.push(cell);
+                    continue;
+                }
+                Err(misfit) => misfit,
+            };
+            return Err(Fault::Cell(lane.column, misfit));
+        }
+        batch.end_row();
+        Ok(())
+    }
+
+    /// Sets a bad row aside, or fails the load if that is not allowed.
+    fn reject(&self, input: &str, records: &dyn Records, fault: Fault, rejected: u64) -> Result<(), Stop> {
+        let (mut place, mut needs_setting) = (format!("{input} {}", records.place()), false);
+        let reason = match fault {
+            Fault::Row(flaw) => flaw,
+            Fault::Cell(..) if !self.plan.is_final => return Err(Stop::Misled),
+            Fault::Cell(column, misfit) => {
+                needs_setting = misfit.needs_setting();
+                let header = records.columns().get(column);
+                let value = header.map(|_| records.cell(column).to_string()).unwrap_or_default();
+                let header = header.filter(|header| !header.is_empty()).cloned();
+                place += &format!(", column {}", header.unwrap_or_else(|| (column + 1).to_string()));
+                format!("{} {misfit}", quote(&value))
+            }
+        };
+        let failure = match self.max_rejects {
+            _ if needs_setting => format!("{place}: {reason}"),
+            0 => format!("{place}: {reason} (`max_rejects` would set such rows aside)"),
+            most if rejected > most => format!("{place}: {reason} (more bad rows than max_rejects = {most})"),
+            _ => return self.send(Part::Reject(Reject { place, reason, record: records.raw().to_owned() })),
+        };
+        Err(StepError::Abort(failure).into())
+    }
+
+    fn send_rows(&self, layout: &Layout, mut batch: Batch) -> Result<(), Stop> {
+        layout.arrange(&mut batch);
+        self.send(Part::Rows(batch))
+    }
+
+    fn send(&self, part: Part) -> Result<(), Stop> {
+        self.parts.blocking_send(part).map_err(|_| Stop::Abandoned)
+    }
+}
+
+/// Whether a record has a value in a column that the plan left out for having none.
+fn outgrows(records: &dyn Records, route: &Route) -> bool {
+    let present = records.columns().len();
+    let is_filled =
+        |&column: &usize| column < present && !matches!(records.cell(column), Cell::Null | Cell::Spelled(""));
+    present > route.width || route.blank.iter().any(is_filled)
+}

@@ -1,0 +1,167 @@
+//! Loads records into a table, all or nothing, in bounded memory, and never by a silent guess.
+//!
+//! `source` finds the inputs and `decode` makes records of them. A `survey` of each leads to a
+//! `plan`, by which `feed` reads cells as `types` into batches for `write`.
+//!
+//! The first plan comes from a sample, which is nearly always enough. When a record does not fit
+//! it, the load is rolled back and planned again from every record. So a value late in a file
+//! counts as much as an early one, at the price of reading that file up to three times.
+
+mod batch;
+mod cell;
+mod decode;
+mod error;
+mod feed;
+mod names;
+mod plan;
+mod rejects;
+mod source;
+mod survey;
+mod types;
+mod write;
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+pub use cell::Type;
+pub use decode::Csv;
+pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
+pub use source::Files;
+pub use types::{DateOrder, Mark, Spelling};
+pub use write::{Mode, Target, Written};
+
+use self::error::{Result, refuse};
+use self::feed::{Feed, Part, Stop};
+use self::plan::Plan;
+use self::rejects::Rejects;
+use self::source::{History, Memo, Pending, Source};
+use self::survey::Survey;
+use self::write::{Table, Writer};
+use crate::db::receipts::Receipt;
+use crate::db::{Database, quote_table};
+use crate::step::StepError;
+use crate::words;
+
+const SAMPLE_RECORDS: u64 = 2_000;
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+
+/// What to do with a source's records, whatever their origin and format.
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub target: Target,
+    /// Types by column name.
+    pub columns: Vec<(String, Type)>,
+    /// Empty for every column.
+    pub select: Vec<String>,
+    /// Pairs of a header and its column name.
+    pub rename: Vec<(String, String)>,
+    pub spelling: Spelling,
+    pub max_rejects: u64,
+}
+
+/// What a load did. It is kept in the receipt.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Loaded {
+    pub written: Written,
+    pub rejects: Rejects,
+    pub remarks: Vec<String>,
+}
+
+impl Load {
+    /// Loads what is due from `source`, and commits it with `receipt`.
+    pub async fn run(&self, source: &dyn Source, database: &mut Database, receipt: &Receipt) -> Result<Loaded> {
+        let mut sample = SAMPLE_RECORDS;
+        loop {
+            if let Some(earlier) = receipt.begin(database).await? {
+                return Ok(earlier);
+            }
+            match self.attempt(source, database, sample).await {
+                Ok(Some(loaded)) => {
+                    receipt.commit(database, &loaded).await?;
+                    return Ok(loaded);
+                }
+                Ok(None) => database.rollback().await?,
+                Err(error) => {
+                    // If this fails too, the connection is lost, and the transaction with it.
+                    let _ = database.rollback().await;
+                    return Err(error);
+                }
+            }
+            sample = u64::MAX;
+        }
+    }
+
+    /// Writes inside the open transaction. `None` if a plan from `sample` records proved wrong.
+    async fn attempt(&self, source: &dyn Source, database: &mut Database, sample: u64) -> Result<Option<Loaded>> {
+        database.lock(&format!("load {}", quote_table(&self.target.table))).await?;
+        let table = Table::read(database, &self.target.table).await?;
+        let history = History::read(database, &self.target, self.recipe(), table.exists()).await?;
+        let pending = source.pending(&history)?;
+        let survey = |pending| Survey::of(pending, &self.spelling, sample).map(|survey| (pending.input.name(), survey));
+        let surveys = pending.iter().map(survey).collect::<Result<Vec<_>>>()?;
+        if surveys.iter().all(|(_, survey)| survey.is_empty) {
+            let names: Vec<_> = surveys.iter().map(|&(name, _)| name).collect();
+            return Err(StepError::NoData(format!("no new rows in {}", names.join(", "))));
+        }
+        let plan = match Plan::new(self, &table, &surveys) {
+            // A column that a setting names may first appear after the sample.
+            Err(_) if surveys.iter().any(|(_, survey)| !survey.is_complete) => return Ok(None),
+            plan => plan?,
+        };
+        let remarks = surveys.into_iter().filter_map(|(_, survey)| survey.remark).collect();
+        let mut loaded = Loaded { remarks, ..Loaded::default() };
+        let Some(memos) = self.transfer(database, plan, pending, &mut loaded).await? else { return Ok(None) };
+        if loaded.written.rows() == 0 && (self.target.mode == Mode::Replace || !table.exists()) {
+            refuse!("every row is bad, starting with {}", loaded.rejects.first);
+        }
+        history.record(database, memos).await?;
+        loaded.rejects.prune(database, &self.target.table).await?;
+        Ok(Some(loaded))
+    }
+
+    /// Runs the feed and the writer side by side. `None` if the plan proved wrong.
+    async fn transfer(
+        &self,
+        database: &mut Database,
+        plan: Plan,
+        inputs: Vec<Pending>,
+        loaded: &mut Loaded,
+    ) -> Result<Option<Vec<Memo>>> {
+        let mut writer = Writer::begin(database, &plan.target, &plan.fields).await?;
+        let (parts, mut incoming) = tokio::sync::mpsc::channel(1);
+        let feed = Feed { plan, spelling: self.spelling.clone(), max_rejects: self.max_rejects, parts };
+        let feeding = tokio::task::spawn_blocking(move || feed.run(inputs));
+        let (mut rows, mut reported) = (0, Instant::now());
+        while let Some(part) = incoming.recv().await {
+            match part {
+                Part::Layout(layout) => writer.switch(database, layout).await?,
+                Part::Reject(reject) => loaded.rejects.keep(database, &self.target.table, reject).await?,
+                Part::Rows(batch) => {
+                    rows += batch.pushed();
+                    writer.write(database, batch).await?;
+                }
+            }
+            if reported.elapsed() >= PROGRESS_EVERY {
+                tracing::info!("{} so far", words::count(rows, "row"));
+                reported = Instant::now();
+            }
+        }
+        match feeding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
+            Ok(memos) => {
+                loaded.written = writer.finish(database).await?;
+                Ok(Some(memos))
+            }
+            Err(Stop::Misled) => Ok(None),
+            Err(Stop::Failed(error)) => Err(error),
+            Err(Stop::Abandoned) => unreachable!("every part was taken"),
+        }
+    }
+
+    /// Stands for the settings that decide which of a file's values reach which column.
+    fn recipe(&self) -> String {
+        let (key, replaces) = (&self.target.key, self.target.mode == Mode::Replace);
+        let settings = serde_json::json!([key, replaces, self.select, self.rename]).to_string();
+        blake3::hash(settings.as_bytes()).to_hex()[..16].to_owned()
+    }
+}

@@ -1,0 +1,62 @@
+//! Where a load's input comes from.
+//!
+//! An input may be read more than once: a sample, the load, and a full survey if the sample
+//! misled. So a source that can be read only once, such as a pipe or a download, saves itself to
+//! a file first. That also keeps a slow source from holding the database's write lock.
+
+mod files;
+mod history;
+
+pub use files::Files;
+pub use history::{History, Memo};
+
+use std::io::Read;
+use std::sync::Arc;
+
+use super::decode::{Format, Records};
+use super::error::Result;
+
+/// What a load reads, found and ready before the load's transaction starts.
+pub trait Source: Send + Sync {
+    /// The inputs that are due, in the order to load them. `StepError::NoData` if none is.
+    fn pending(&self, history: &History) -> Result<Vec<Pending>>;
+}
+
+/// Named bytes that can be read from the start any number of times.
+pub trait Stream: Send + Sync {
+    /// What messages call it.
+    fn name(&self) -> &str;
+    fn open(&self) -> Result<Box<dyn Read>>;
+}
+
+/// Named records that can be read from the start any number of times.
+pub trait Input: Send + Sync {
+    /// What messages call it.
+    fn name(&self) -> &str;
+    fn open(&self) -> Result<Box<dyn Records>>;
+}
+
+/// A stream read as a format.
+pub struct Decoded {
+    pub stream: Box<dyn Stream>,
+    pub format: Arc<dyn Format>,
+}
+
+impl Input for Decoded {
+    fn name(&self) -> &str {
+        self.stream.name()
+    }
+
+    fn open(&self) -> Result<Box<dyn Records>> {
+        self.format.decode(&*self.stream)
+    }
+}
+
+/// An input that is due to be loaded.
+pub struct Pending {
+    pub input: Box<dyn Input>,
+    /// The records at its start that an earlier load took.
+    pub skip: u64,
+    /// What to remember of it once it is loaded, so that it is not loaded again.
+    pub memo: Option<Memo>,
+}

@@ -1,0 +1,207 @@
+//! Dates and times as people spell them: `2026-01-31`, `31/01/2026`, `Jan 31, 2026 4:05 PM`.
+
+use chrono::{Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Weekday};
+
+/// The order of a date's parts, where its spelling does not show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+impl DateOrder {
+    pub const NAMES: [(&str, DateOrder); 3] =
+        [("dmy", DateOrder::Dmy), ("mdy", DateOrder::Mdy), ("ymd", DateOrder::Ymd)];
+}
+
+/// The common case, quickly: `2026-01-31`.
+#[inline]
+pub fn iso_date(text: &str) -> Option<NaiveDate> {
+    let &[a, b, c, d, b'-', e, f, b'-', g, h] = text.as_bytes() else { return None };
+    compact_date(&[a, b, c, d, e, f, g, h])
+}
+
+/// `20260131`, which is a date only in a column known to hold dates.
+#[inline]
+pub fn compact_date(digits: &[u8]) -> Option<NaiveDate> {
+    if digits.len() != 8 || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let number = digits.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
+    NaiveDate::from_ymd_opt((number / 10_000) as i32, number / 100 % 100, number % 100)
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    /// One or two digits.
+    Short(u32),
+    Year(u32),
+    Month(u32),
+}
+
+/// Text in the shape of a date, with or without a time, before its order is known.
+pub struct Written {
+    parts: [Part; 3],
+    pub time: Option<NaiveTime>,
+    /// Seconds east of UTC.
+    pub offset: Option<i32>,
+}
+
+impl Written {
+    pub fn read(text: &str) -> Option<Self> {
+        if !(6..=60).contains(&text.len()) {
+            return None;
+        }
+        let mut scan = Scan(text);
+        if scan.word().parse::<Weekday>().is_ok() {
+            scan.take(|c| b", .".contains(&c));
+        } else {
+            scan = Scan(text);
+        }
+        let first = scan.part()?;
+        let gap = scan.gap();
+        let second = scan.part()?;
+        let second_gap = scan.gap();
+        let before_third = scan.0.len();
+        let parts = [first, second, scan.part()?];
+        if !parts.iter().any(|part| matches!(part, Part::Month(_))) {
+            let has_year = parts.iter().any(|part| matches!(part, Part::Year(_)));
+            // Without a full year, 1.2.10 is a version and 1/2/3 is anything.
+            let short_year = before_third - scan.0.len() == 2 && (gap != "." || text.len() - scan.0.len() == 8);
+            let separated = gap == second_gap && matches!(gap, "-" | "/" | "." | ". ");
+            (separated && (has_year || short_year)).then_some(())?;
+        }
+        let mut written = Self { parts, time: None, offset: None };
+        if !scan.0.is_empty() {
+            (!scan.take(|c| b"Tt ,".contains(&c)).is_empty()).then_some(())?;
+            written.time = Some(scan.time()?);
+            if !scan.0.is_empty() {
+                written.offset = Some(scan.offset()?);
+            }
+        }
+        scan.0.is_empty().then_some(written)
+    }
+
+    /// Whether the century is left out, so that even `31/01/26` could be two dates.
+    pub fn has_short_year(&self) -> bool {
+        !self.parts.iter().any(|part| matches!(part, Part::Year(_)))
+    }
+
+    pub fn date(&self, order: DateOrder) -> Option<NaiveDate> {
+        use Part::{Month, Short, Year};
+        // POSIX's rule for two-digit years.
+        let full = |year: u32| year + if year < 69 { 2000 } else { 1900 };
+        let (year, month, day) = match (self.parts, order) {
+            ([Year(y), Short(m) | Month(m), Short(d)], _)
+            | ([Short(d), Month(m), Year(y)] | [Month(m), Short(d), Year(y)], _)
+            | ([Short(d), Short(m), Year(y)], DateOrder::Dmy)
+            | ([Short(m), Short(d), Year(y)], DateOrder::Mdy) => (y, m, d),
+            ([Short(y), Short(m) | Month(m), Short(d)], DateOrder::Ymd)
+            | ([Short(d), Month(m), Short(y)] | [Month(m), Short(d), Short(y)], _)
+            | ([Short(d), Short(m), Short(y)], DateOrder::Dmy)
+            | ([Short(m), Short(d), Short(y)], DateOrder::Mdy) => (full(y), m, d),
+            _ => return None,
+        };
+        NaiveDate::from_ymd_opt(year as i32, month, day)
+    }
+
+    /// The time as written, and in UTC if it came with an offset.
+    pub fn on(&self, date: NaiveDate) -> (NaiveDateTime, Option<NaiveDateTime>) {
+        let local = date.and_time(self.time.unwrap_or(NaiveTime::MIN));
+        (local, self.offset.map(|east| local - TimeDelta::seconds(east.into())))
+    }
+}
+
+/// The text not yet read.
+struct Scan<'a>(&'a str);
+
+impl<'a> Scan<'a> {
+    /// `wanted` must accept ASCII only.
+    fn take(&mut self, wanted: impl Fn(u8) -> bool) -> &'a str {
+        let end = self.0.bytes().position(|byte| !wanted(byte)).unwrap_or(self.0.len());
+        let (taken, rest) = self.0.split_at(end);
+        self.0 = rest;
+        taken
+    }
+
+    fn eat(&mut self, prefix: &str) -> bool {
+        let found = self.0.get(..prefix.len()).is_some_and(|at| at.eq_ignore_ascii_case(prefix));
+        if found {
+            self.0 = &self.0[prefix.len()..];
+        }
+        found
+    }
+
+    fn digits(&mut self) -> &'a str {
+        self.take(|byte| byte.is_ascii_digit())
+    }
+
+    fn word(&mut self) -> &'a str {
+        self.take(|byte| byte.is_ascii_alphabetic())
+    }
+
+    fn gap(&mut self) -> &'a str {
+        self.take(|byte| b"-/., ".contains(&byte))
+    }
+
+    fn spaces(&mut self) {
+        self.0 = self.0.trim_start();
+    }
+
+    fn part(&mut self) -> Option<Part> {
+        let digits = self.digits();
+        match digits.len() {
+            0 if self.eat("september") || self.eat("sept") => Some(Part::Month(9)),
+            0 => Some(Part::Month(self.word().parse::<Month>().ok()?.number_from_month())),
+            1 | 2 => {
+                let _ordinal = ["st", "nd", "rd", "th"].iter().any(|suffix| self.eat(suffix));
+                digits.parse().ok().map(Part::Short)
+            }
+            4 => digits.parse().ok().map(Part::Year),
+            _ => None,
+        }
+    }
+
+    fn two_digits(&mut self) -> Option<u32> {
+        Some(self.digits()).filter(|digits| digits.len() == 2)?.parse().ok()
+    }
+
+    fn time(&mut self) -> Option<NaiveTime> {
+        let mut hour: u32 = self.digits().parse().ok()?;
+        self.eat(":").then_some(())?;
+        let minute = self.two_digits()?;
+        let second = if self.eat(":") { self.two_digits()? } else { 0 };
+        let mut micro = 0;
+        if self.eat(".") || self.eat(",") {
+            // PostgreSQL keeps microseconds. Anything finer stays text rather than be rounded.
+            let digits = self.digits().trim_end_matches('0');
+            let missing = 6usize.checked_sub(digits.len())?;
+            micro = digits.parse().unwrap_or(0) * 10u32.pow(missing as u32);
+        }
+        self.spaces();
+        for (half, from) in [("am", 0), ("pm", 12)] {
+            if self.eat(half) {
+                hour = (hour <= 12).then_some(hour % 12 + from)?;
+                self.spaces();
+            }
+        }
+        NaiveTime::from_hms_micro_opt(hour, minute, second, micro)
+    }
+
+    fn offset(&mut self) -> Option<i32> {
+        if (self.eat("Z") || self.eat("UTC") || self.eat("GMT")) && self.0.is_empty() {
+            return Some(0);
+        }
+        let sign = if self.eat("+") { 1 } else { self.eat("-").then_some(-1)? };
+        let digits = self.digits();
+        let number: u32 = digits.parse().ok()?;
+        let (hours, minutes) = match digits.len() {
+            4 => (number / 100, number % 100),
+            1 | 2 if self.eat(":") => (number, self.two_digits()?),
+            1 | 2 => (number, 0),
+            _ => return None,
+        };
+        (hours < 24 && minutes < 60).then(|| sign * (hours * 3600 + minutes * 60) as i32)
+    }
+}

@@ -1,0 +1,234 @@
+//! Reads a table's columns and keys, and makes the ones that are missing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Field, Layout, join};
+use crate::db::{Database, DatabaseError, Result, Value, quote_name, quote_table};
+use crate::load::cell::{Cell, Type};
+
+/// PostgreSQL has no column without a type. This comment marks a text column that stands in for one.
+const UNTYPED: &str = "etld sets the type of this column when its first value arrives";
+/// PostgreSQL would cut a longer name short without an error.
+const MAX_NAME_BYTES: usize = 63;
+
+/// Each query gives name, type, whether a value is required, the type to cast to, and comment.
+const SQLITE_COLUMNS: &str = "SELECT name, lower(type), \"notnull\", '', '' FROM pragma_table_info($1)";
+const POSTGRES_COLUMNS: &str = "
+    SELECT attname::text,
+        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END,
+        attnotnull::int,
+        -- A cast to varchar(n) would cut text short where an assignment refuses it.
+        CASE typcategory WHEN 'S' THEN 'text' WHEN 'N' THEN format_type(atttypid, atttypmod)
+            WHEN 'D' THEN format_type(atttypid, atttypmod) ELSE format_type(atttypid, -1) END,
+        col_description(attrelid, attnum)
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
+
+/// Each query gives a unique index and one of its columns.
+const SQLITE_KEYS: &str = "
+    SELECT list.name, info.name FROM pragma_index_list($1) list, pragma_index_info(list.name) info
+    WHERE list.\"unique\" AND NOT list.partial
+    UNION ALL SELECT '', name FROM pragma_table_info($1) WHERE pk";
+const POSTGRES_KEYS: &str = "
+    SELECT indexrelid::text, attname::text FROM pg_index
+    JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1])
+    WHERE indrelid = to_regclass($1) AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL";
+
+/// A table as it is in the database. One that does not exist has no columns.
+#[derive(Default)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    keys: Vec<BTreeSet<String>>,
+}
+
+pub struct Column {
+    pub name: String,
+    /// `None` if it has no type yet. Types that etld does not know take text.
+    pub kind: Option<Type>,
+    pub required: bool,
+    pub limit: Limit,
+    /// What PostgreSQL must cast a value to before it is stored or compared.
+    pub(super) cast: String,
+}
+
+/// How a column is narrower than its `Type`.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Limit {
+    #[default]
+    None,
+    Bits(u32),
+    Characters(usize),
+}
+
+impl Limit {
+    #[inline]
+    pub fn allows(self, cell: Cell<'_>) -> bool {
+        match (self, cell) {
+            (Limit::Bits(bits), Cell::Integer(number)) => matches!(number >> (bits - 1), 0 | -1),
+            (Limit::Characters(most), Cell::Text(text)) => text.chars().count() <= most,
+            _ => true,
+        }
+    }
+}
+
+impl Table {
+    pub async fn read(database: &mut Database, name: &str) -> Result<Self> {
+        let postgres = database.is_postgres();
+        let (columns, keys, name) = match postgres {
+            true => (POSTGRES_COLUMNS, POSTGRES_KEYS, quote_table(name)),
+            false => (SQLITE_COLUMNS, SQLITE_KEYS, name.trim_matches('"').to_owned()),
+        };
+        let name = [Value::Text(name)];
+        let columns = database.query(columns, &name).await?.into_iter().map(|row| {
+            let declared = row[1].to_string();
+            let (kind, limit) = if postgres { postgres_type(&declared) } else { (sqlite_type(&declared), Limit::None) };
+            let kind = kind.filter(|_| row[4].as_text() != Some(UNTYPED));
+            let required = row[2] == Value::Integer(1);
+            Column { name: row[0].to_string(), kind, required, limit, cast: row[3].to_string() }
+        });
+        let mut indexes = BTreeMap::<_, BTreeSet<_>>::new();
+        for row in database.query(keys, &name).await? {
+            indexes.entry(row[0].to_string()).or_default().insert(row[1].to_string());
+        }
+        Ok(Self { columns: columns.collect(), keys: indexes.into_values().collect() })
+    }
+
+    pub fn exists(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// On PostgreSQL the key is left for later: building it over the loaded rows is quicker.
+    pub(super) async fn create(database: &mut Database, layout: &Layout) -> Result<()> {
+        let postgres = database.is_postgres();
+        let mut parts = Vec::new();
+        for (place, field) in layout.fields.iter().enumerate() {
+            parts.push(definition(field, postgres)? + if layout.key.contains(&place) { " NOT NULL" } else { "" });
+        }
+        if !postgres && !layout.key.is_empty() {
+            parts.push(format!("PRIMARY KEY ({})", layout.key_names()));
+        }
+        database.batch(&format!("CREATE TABLE {} ({})", layout.table, parts.join(", "))).await?;
+        for field in layout.fields.iter().filter(|field| field.kind.is_none()) {
+            mark_untyped(database, layout, field).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds the columns and the key that `layout` needs, and returns the new columns' names.
+    pub(super) async fn extend(&self, database: &mut Database, layout: &Layout) -> Result<Vec<String>> {
+        let (table, postgres) = (&layout.table, database.is_postgres());
+        let mut added = Vec::new();
+        for field in &layout.fields {
+            let change = match self.column(&field.name) {
+                None => {
+                    added.push(field.name.clone());
+                    format!("ADD COLUMN {}", definition(field, postgres)?)
+                }
+                Some(Column { kind: None, .. }) if postgres && field.kind.is_some() => {
+                    let (name, kind) = (quote_name(&field.name), postgres_name(field.kind));
+                    format!("ALTER COLUMN {name} TYPE {kind} USING {name}::{kind}")
+                }
+                Some(_) => continue,
+            };
+            let altered = database.batch(&format!("ALTER TABLE {table} {change}")).await;
+            altered.map_err(|error| error.during(format_args!("cannot set up column {} of {table}", field.name)))?;
+            mark_untyped(database, layout, field).await?;
+        }
+        let key: BTreeSet<_> = layout.key.iter().map(|&place| layout.fields[place].name.clone()).collect();
+        if !key.is_empty() && !self.keys.contains(&key) {
+            let names = layout.key_names();
+            let index =
+                quote_name(&format!("etld_key_{}", &blake3::hash((names.clone() + table).as_bytes()).to_hex()[..12]));
+            let built = database.batch(&format!("CREATE UNIQUE INDEX {index} ON {table} ({names})")).await;
+            let key = join(&key, ", ", String::clone);
+            built.map_err(|error| {
+                error.during(format_args!("cannot make {key} a key of the rows already in {table}"))
+            })?;
+        }
+        Ok(added)
+    }
+}
+
+/// Sets or clears the comment, as the field's type is open or settled.
+async fn mark_untyped(database: &mut Database, layout: &Layout, field: &Field) -> Result<()> {
+    if !database.is_postgres() {
+        return Ok(());
+    }
+    let comment = if field.kind.is_none() { UNTYPED } else { "" };
+    database.batch(&format!("COMMENT ON COLUMN {}.{} IS '{comment}'", layout.table, quote_name(&field.name))).await
+}
+
+fn definition(field: &Field, postgres: bool) -> Result<String> {
+    let name = quote_name(&field.name);
+    if postgres && field.name.len() > MAX_NAME_BYTES {
+        let cause = format!("column name {name} is over PostgreSQL's {MAX_NAME_BYTES} bytes; shorten it with `rename`");
+        return Err(DatabaseError::permanent(cause));
+    }
+    Ok(format!("{name} {}", if postgres { postgres_name(field.kind) } else { sqlite_name(field.kind) }))
+}
+
+/// As `format_type` spells it.
+pub(super) fn postgres_name(kind: Option<Type>) -> &'static str {
+    match kind {
+        None | Some(Type::Text) => "text",
+        Some(Type::Integer) => "bigint",
+        Some(Type::Float) => "double precision",
+        Some(Type::Decimal) => "numeric",
+        Some(Type::Boolean) => "boolean",
+        Some(Type::Date) => "date",
+        Some(Type::Timestamp) => "timestamp without time zone",
+        Some(Type::Instant) => "timestamp with time zone",
+    }
+}
+
+fn postgres_type(declared: &str) -> (Option<Type>, Limit) {
+    let (base, rest) = declared.split_once('(').unwrap_or((declared, ")"));
+    let (size, suffix) = rest.split_once(')').unwrap_or_default();
+    let (kind, limit) = match format!("{base}{suffix}").as_str() {
+        "smallint" => (Type::Integer, Limit::Bits(16)),
+        "integer" => (Type::Integer, Limit::Bits(32)),
+        "real" => (Type::Float, Limit::None),
+        "character" | "character varying" => (Type::Text, size.parse().map_or(Limit::None, Limit::Characters)),
+        name => {
+            let mut kinds = Type::NAMES.into_iter().map(|(_, kind)| kind);
+            (kinds.find(|&kind| postgres_name(Some(kind)) == name).unwrap_or(Type::Text), Limit::None)
+        }
+    };
+    (Some(kind), limit)
+}
+
+fn sqlite_name(kind: Option<Type>) -> &'static str {
+    match kind {
+        None => "",
+        Some(Type::Text) => "TEXT",
+        Some(Type::Integer) => "INTEGER",
+        Some(Type::Float) => "REAL",
+        // With TEXT in its name, SQLite leaves the digits alone.
+        Some(Type::Decimal) => "DECIMAL_TEXT",
+        Some(Type::Boolean) => "BOOLEAN",
+        Some(Type::Date) => "DATE",
+        Some(Type::Timestamp) => "TIMESTAMP",
+        Some(Type::Instant) => "TIMESTAMPTZ",
+    }
+}
+
+/// SQLite's own rules of affinity, after the names that mean more than their affinity.
+fn sqlite_type(declared: &str) -> Option<Type> {
+    const SIGNS: [(&[&str], Type); 9] = [
+        (&["decimal_text"], Type::Decimal),
+        (&["timestamptz", "with time zone"], Type::Instant),
+        (&["timestamp", "datetime"], Type::Timestamp),
+        (&["date"], Type::Date),
+        (&["bool"], Type::Boolean),
+        (&["int"], Type::Integer),
+        (&["real", "floa", "doub"], Type::Float),
+        (&["num", "dec"], Type::Decimal),
+        (&[""], Type::Text),
+    ];
+    let found = SIGNS.iter().find(|(signs, _)| signs.iter().any(|sign| declared.contains(sign)));
+    found.map(|&(_, kind)| kind).filter(|_| !matches!(declared, "" | "any"))
+}
