@@ -7,8 +7,12 @@
 pub mod support;
 
 mod commands;
+mod config;
 mod demo;
 mod docker;
 mod pid1;
+mod runs;
+mod schedule;
+mod sql;
 mod stopping;
 mod telegram;

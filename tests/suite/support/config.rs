@@ -9,3 +9,13 @@ pub fn daily(rest: &str) -> String {
 pub fn command(name: &str, script: &str) -> String {
     format!("[[pipeline.step]]\nname = \"{name}\"\nkind = \"command\"\nrun = '''{script} '''\n")
 }
+
+/// A step of any other kind, with its keys.
+pub fn step(name: &str, kind: &str, keys: &str) -> String {
+    format!("[[pipeline.step]]\nname = \"{name}\"\nkind = \"{kind}\"\n{keys}\n")
+}
+
+/// A step whose `sql` key is `sql`.
+pub fn sql(name: &str, kind: &str, sql: &str) -> String {
+    step(name, kind, &format!("sql = '''{sql} '''"))
+}

@@ -20,7 +20,7 @@ pub struct Sandbox {
     pub telegram: Telegram,
     pub database: Database,
     pub ledger: Database,
-    program: &'static str,
+    program: String,
     env: BTreeMap<String, String>,
     spawned: AtomicUsize,
     root: TempDir,
@@ -44,7 +44,7 @@ impl Sandbox {
             telegram: Telegram::start(),
             database: database("etl.db"),
             ledger: database("ledger.db"),
-            program: env!("CARGO_BIN_EXE_etld"),
+            program: env!("CARGO_BIN_EXE_etld").into(),
             env: BTreeMap::new(),
             spawned: AtomicUsize::new(0),
             root,
@@ -76,8 +76,12 @@ impl Sandbox {
     }
 
     /// Runs the binary that also has the misbehaving kinds of `tests/faulty.rs`.
-    pub fn with_faulty_steps(mut self) -> Self {
-        self.program = env!("CARGO_BIN_EXE_etld-faulty");
+    pub fn with_faulty_steps(self) -> Self {
+        self.with_program(env!("CARGO_BIN_EXE_etld-faulty"))
+    }
+
+    pub fn with_program(mut self, program: impl AsRef<Path>) -> Self {
+        self.program = program.as_ref().display().to_string();
         self
     }
 
@@ -149,7 +153,7 @@ impl Sandbox {
 
     /// `etld ARGS` in this sandbox, started by the command line `launcher` if that is not empty.
     pub fn command(&self, launcher: &[&str], args: &[&str]) -> Command {
-        let words = [launcher, &[self.program], args].concat();
+        let words = [launcher, &[&self.program], args].concat();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(self.path(""));
         command.env_clear().envs(&self.env).stdin(Stdio::null());
