@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::cell::Cell;
 
-/// Big enough that sorting by key saves most B-tree seeks; three are in memory at a time.
+/// Big enough that sorting by key saves most B-tree seeks; two are in memory at a time.
 const FULL_BYTES: usize = 6 << 20;
 
 #[derive(Clone, Copy)]
@@ -46,7 +46,8 @@ impl Batch {
     pub fn new(width: usize) -> Self {
         Self {
             width,
-            slots: Vec::new(),
+            // Growing in steps would leave as much again behind; pages not reached cost nothing.
+            slots: Vec::with_capacity(FULL_BYTES / size_of::<Slot>() + width),
             text: String::new(),
             row_text: 0,
             order: Vec::new(),

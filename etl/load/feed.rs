@@ -1,5 +1,6 @@
 //! Reads the inputs by the plan into sorted batches, on a thread of its own beside the writer.
 
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
 use super::batch::Batch;
@@ -86,7 +87,8 @@ impl Feed {
                         rejected += 1;
                         self.reject(input.name(), &*records, fault, rejected)?;
                     } else if batch.is_full() {
-                        self.send_rows(&layout, std::mem::replace(&mut batch, layout.batch()))?;
+                        self.send_rows(&layout, batch)?;
+                        batch = layout.batch();
                     }
                 }
                 memos.extend(memo.map(|memo| Memo { records: seen, ..memo }));
@@ -144,7 +146,9 @@ impl Feed {
 
     fn send_rows(&self, layout: &Layout, mut batch: Batch) -> Result<(), Stop> {
         layout.arrange(&mut batch);
-        self.send(Part::Rows(batch))
+        self.send(Part::Rows(batch))?;
+        // Starting the next batch before the writer has taken this one would put three in memory.
+        Handle::current().block_on(self.parts.reserve()).map(drop).map_err(|_| Stop::Abandoned)
     }
 
     fn send(&self, part: Part) -> Result<(), Stop> {

@@ -41,7 +41,7 @@ fn a_file_as_people_save_it_gives_the_same_table_as_a_clean_one() {
 
 #[test]
 fn what_a_file_cannot_settle_names_the_setting_that_does() {
-    let cases: [(&[u8], _, _); 10] = [
+    let cases: [(&[u8], _, _); 11] = [
         (b"item,day\nfig,01/02/2026\n", "date_order = 'dmy'", "fig|2026-02-01"),
         (b"item,day\nfig,31/01/26\n", "date_order = 'dmy'", "fig|2026-01-31"),
         (b"item,n\nfig,\"1,234\"\n", "decimal = ','", "fig|1.234"),
@@ -49,6 +49,7 @@ fn what_a_file_cannot_settle_names_the_setting_that_does() {
         (b"item,n\ncaf\xe9,1\n", "encoding = 'windows-1252'", "café|1"),
         (&utf16("item,n\nfig,1\n"), "encoding = 'utf-16le'", "fig|1"),
         (b"fig,1\n", "names = ['item', 'n']", "fig|1"),
+        (b"item,day,n\nfig,2026-01-31,1\nTotal,,1\n\n", "header_line = 1", "Total|NULL|1"),
         (b"item,2025\nfig,1\n", "header_line = 1", "fig|1"),
         (b"item,n\nfig,N/A\npear,1\n", "nulls = 'N/A'", "fig|NULL"),
         (b"item,n\nfig,A1\npear,1\n", "columns = { n = 'text' }", "fig|A1"),

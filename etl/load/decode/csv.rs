@@ -54,10 +54,12 @@ impl Format for Csv {
             header: None,
             named: self.names.as_ref().map_or(0, Vec::len),
             transcoded: encoding.is_some(),
+            layout_given: first_line.is_some(),
+            at_totals: false,
             dialect,
         };
         if self.names.is_none() {
-            records.read_header(self.header_line.is_some())?;
+            records.read_header()?;
         }
         Ok(Box::new(records))
     }
@@ -86,15 +88,18 @@ struct CsvRecords {
     /// The fields that every row must have: up to the last one with a name.
     named: usize,
     transcoded: bool,
+    /// The user has said where the table is, so a last row named "Total" is data.
+    layout_given: bool,
+    at_totals: bool,
     dialect: Dialect,
 }
 
 impl CsvRecords {
-    fn read_header(&mut self, is_given: bool) -> Result<()> {
+    fn read_header(&mut self) -> Result<()> {
         if !self.advance()? {
             return Ok(());
         }
-        if self.dialect.headless && !is_given {
+        if self.dialect.headless && !self.layout_given {
             let (name, line, raw) = (&self.name, self.row.line, quote(self.row.raw()));
             refuse!(
                 "{name} line {line}: {raw} looks like data, not a header; \
@@ -116,6 +121,13 @@ impl CsvRecords {
         })
     }
 
+    /// A row named "Total" that leaves some cell empty, as a sum under a table does.
+    fn looks_like_totals(&self) -> bool {
+        let label = self.row.get(0).trim_end_matches(':');
+        ["total", "totals", "grand total"].iter().any(|word| word.eq_ignore_ascii_case(label))
+            && self.row.iter().take(self.named).any(str::is_empty)
+    }
+
     fn error(&self, error: SplitError) -> StepError {
         match error {
             SplitError::Io(error) => unreadable(&self.name, error),
@@ -131,6 +143,9 @@ impl Records for CsvRecords {
                 return Err(self.error(SplitError::NotText));
             }
             if self.row.line >= self.dialect.first_line && !self.repeats_header() {
+                self.at_totals = !self.layout_given
+                    && self.looks_like_totals()
+                    && self.splitter.is_drained().map_err(|error| self.error(error))?;
                 return Ok(true);
             }
         }
@@ -154,6 +169,10 @@ impl Records for CsvRecords {
     }
 
     fn flaw(&self) -> Option<String> {
+        if self.at_totals {
+            let (raw, line) = (quote(self.raw()), self.dialect.first_line);
+            return Some(format!("{raw} looks like a line of totals; if it is data, set header_line = {line}"));
+        }
         let (found, expected) = (self.row.len(), self.columns.len());
         (found < self.named || self.row.filled() > expected).then(|| {
             let header = match &self.header {

@@ -113,6 +113,18 @@ impl<R: Read> Splitter<R> {
         }
     }
 
+    /// Whether no row follows the one last read.
+    pub fn is_drained(&mut self) -> Result<bool, SplitError> {
+        let delimiter = self.scanner.delimiter;
+        while self.buffer[self.start..].iter().all(|&byte| byte.is_ascii_whitespace() || byte == delimiter) {
+            if self.at_end {
+                return Ok(true);
+            }
+            self.refill()?;
+        }
+        Ok(false)
+    }
+
     /// Doubles what is buffered, so that scanning a long row again stays linear.
     fn refill(&mut self) -> Result<(), SplitError> {
         self.buffer.drain(..self.start);

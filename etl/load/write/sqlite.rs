@@ -16,6 +16,8 @@ use crate::load::cell::Cell;
 
 /// About 50 rows of bars; longer statements are no faster.
 const VALUES_PER_STATEMENT: usize = 400;
+/// Holds the index pages that one sorted batch leaves for the next.
+const CACHE_KIB: i64 = 8 << 10;
 
 pub async fn write(database: &mut Database, layout: &Layout, batch: &Batch, written: &mut Written) -> Result<()> {
     let Backend::Sqlite(connection) = &mut database.backend else { unreachable!("the writer chose by backend") };
@@ -31,6 +33,7 @@ pub async fn write(database: &mut Database, layout: &Layout, batch: &Batch, writ
 
 /// Returns the rows inserted or updated, and those updated.
 fn insert(connection: &Connection, layout: &Layout, batch: &Batch) -> rusqlite::Result<(u64, u64)> {
+    connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
     // SQLite counts inserts and updates as one, and counting a big table's rows is slow.
     let changed = Arc::new(AtomicU64::new(0));
     let counter = changed.clone();
