@@ -45,6 +45,9 @@ fn target(keys: &mut Keys) -> Result<Target, KeyError> {
         return Err(keys.error("into", "needs a table's name, with no placeholder, that does not start with _etld_"));
     }
     let key: Vec<String> = keys.list("key")?.unwrap_or_default();
+    if let Some(twice) = key.iter().find(|name| key.iter().filter(|other| other == name).count() > 1) {
+        return Err(keys.error("key", format!("lists `{twice}` twice; remove one")));
+    }
     let mode = keys.optional("mode")?.unwrap_or(if key.is_empty() { Mode::Append } else { Mode::Upsert });
     if mode == Mode::Upsert && key.is_empty() {
         return Err(keys.error("mode", "an upsert needs a key; add one, as in key = [\"id\"]"));

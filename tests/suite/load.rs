@@ -222,6 +222,7 @@ fn a_file_still_being_written_waits() {
 fn a_mistake_in_the_settings_is_found_by_validate() {
     for (settings, cause) in [
         ("mode = 'upsert'", "needs a key"),
+        ("key = ['id', 'id']", "twice"),
         ("columns = { n = 'intger' }", "did you mean `integer`"),
         ("encoding = 'klingon'", "windows-1252"),
         ("max_reject = 1", "did you mean `max_rejects`"),

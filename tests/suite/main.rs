@@ -10,6 +10,8 @@ mod commands;
 mod config;
 mod demo;
 mod docker;
+mod load;
+mod load_reading;
 mod pid1;
 mod runs;
 mod schedule;
