@@ -5,11 +5,12 @@
 use std::fmt::Write as _;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
+use indicatif::ProgressBar;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber, span};
@@ -24,6 +25,8 @@ const FILE_BACKUPS: usize = 3;
 
 static FILE: Mutex<Option<FileRotate<AppendCount>>> = Mutex::new(None);
 
+static BAR: OnceLock<ProgressBar> = OnceLock::new();
+
 type Fields = Map<String, Value>;
 
 /// Logs to stderr as `ETLD_LOG` and `ETLD_LOG_FORMAT` say.
@@ -32,7 +35,8 @@ pub fn init() {
     let json = format == "json";
     install(move |level, fields| {
         let line = if json { json_line(level, fields) } else { text_line(level, fields) };
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        let write = || drop(std::io::stderr().write_all(line.as_bytes()));
+        BAR.get().map_or_else(write, |bar| bar.suspend(write));
         if let Some(file) = FILE.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
             let _ = file.write_all(line.as_bytes());
         }
@@ -45,6 +49,11 @@ pub fn init() {
 /// Hands each event's text to `forward`, for a process whose parent does the logging.
 pub fn init_forwarding(forward: impl Fn(Level, String) + Send + Sync + 'static) {
     install(move |level, fields| forward(level, message_of(fields)));
+}
+
+/// Keeps log lines from running through a progress bar.
+pub fn keep_below(bar: &ProgressBar) {
+    let _ = BAR.set(bar.clone());
 }
 
 /// Also logs to `path` from here on, or stops doing so.

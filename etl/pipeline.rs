@@ -160,11 +160,11 @@ impl Pipeline {
             let advice = words::suggest(name, self.steps.iter().map(|step| step.name.as_str()));
             return Err(ConfigError(format!("{} has no step `{name}`; {advice}", self.name)));
         };
-        Ok(Self {
-            steps: vec![StepDefinition { needs: Vec::new(), ..step.clone() }],
-            heartbeat_url: None,
-            ..self.clone()
-        })
+        Ok(Self { steps: vec![StepDefinition { needs: Vec::new(), ..step.clone() }], ..self.without_heartbeat() })
+    }
+
+    pub fn without_heartbeat(&self) -> Self {
+        Self { heartbeat_url: None, ..self.clone() }
     }
 
     /// The form that a run stores: a secret typed into the config is masked.
@@ -177,7 +177,7 @@ impl Pipeline {
                 _ => {}
             }
         }
-        let mut pipeline = Self { heartbeat_url: None, ..self.clone() };
+        let mut pipeline = self.without_heartbeat();
         pipeline.steps.iter_mut().flat_map(|step| step.keys.values_mut()).for_each(mask);
         StoredPipeline { masked: pipeline.steps != self.steps, pipeline }
     }

@@ -1,6 +1,8 @@
 //! The command line: a file per command, which renders what `ops` returns.
 
+mod backfill;
 mod control;
+mod doctor;
 mod health;
 mod history;
 mod logs;
@@ -62,6 +64,8 @@ enum Command {
     Logs(logs::Logs),
     /// Go on with a run that failed, from the steps that did not finish
     Resume(run::Resume),
+    /// Run every slot between two dates, and send one summary
+    Backfill(backfill::Backfill),
     /// Stop a pipeline's current run
     Cancel(control::Target),
     /// Skip a pipeline's slots until it is unpaused
@@ -70,6 +74,8 @@ enum Command {
     Unpause(control::Target),
     /// Say whether the daemon is doing its job; Docker's health check
     Health,
+    /// Test the whole set-up, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
 }
 
 /// What every command starts from.
@@ -131,7 +137,9 @@ impl Command {
     fn charge(&self) -> Option<Charge> {
         match self {
             Self::Daemon => Some(Charge::Daemon),
-            Self::Run(run::Run { output, .. }) | Self::Resume(run::Resume { output, .. }) => {
+            Self::Run(run::Run { output, .. })
+            | Self::Resume(run::Resume { output, .. })
+            | Self::Backfill(backfill::Backfill { output, .. }) => {
                 Some(Charge::Command { notifies: !output.no_notify })
             }
             _ => None,
@@ -146,6 +154,8 @@ impl Command {
             }
             Self::Run(command) => return command.execute(&invocation).await,
             Self::Resume(command) => return command.execute(&invocation).await,
+            Self::Backfill(command) => return command.execute(&invocation).await,
+            Self::Doctor(command) => return command.execute(&invocation).await,
             Self::Health => return Ok(health::execute(&invocation).await),
             Self::Validate => validate::execute(&invocation)?,
             Self::Next(command) => command.execute(&invocation)?,

@@ -85,6 +85,37 @@ impl Step for CommandStep {
             _ => Err(StepError::Retryable(ending)),
         }
     }
+
+    fn diagnose(&self, dir: &Path) -> Option<String> {
+        // A word that depends on the run, or that a shell would expand, cannot be judged ahead of it.
+        let fixed = |template: &Template| template.render(&|_| "$".to_owned());
+        let is_plain = |word: &String| word.chars().all(|c| c.is_alphanumeric() || "_-./+".contains(c));
+        let dir = dir.join(Some(self.dir.as_ref().map(fixed).unwrap_or_default()).filter(is_plain)?);
+        let words: Vec<String> = match &self.run {
+            Run::Program(words) => words.iter().map(fixed).collect(),
+            Run::Script(script) => {
+                script.lines().find(|line| !line.trim().is_empty())?.split_whitespace().map(String::from).collect()
+            }
+        };
+        let program = words.first().filter(|word| is_plain(word))?;
+        let script = words
+            .get(1)
+            .filter(|word| is_plain(word) && [".py", ".sh", ".js", ".rb", ".R"].iter().any(|end| word.ends_with(end)));
+        let ask = shell("command -v -- \"$0\"");
+        let shell_knows =
+            || Command::new(&ask[0]).args(&ask[1..]).arg(program).output().is_ok_and(|answer| answer.status.success());
+        if !dir.is_dir() {
+            Some(format!("dir {} is not a folder; make it, or correct the key", dir.display()))
+        } else if program.contains('/') && !process::is_executable(&dir.join(program)) {
+            Some(format!("{program} is missing or not executable; check the path, and chmod +x it"))
+        } else if !program.contains('/') && !shell_knows() {
+            Some(format!("{program} is not on PATH; install it in the image, or give its path"))
+        } else {
+            script
+                .filter(|script| !dir.join(script).exists())
+                .map(|script| format!("{script} is not in {}; check the path and the mount", dir.display()))
+        }
+    }
 }
 
 impl CommandStep {

@@ -152,6 +152,10 @@ impl Run {
         (self.detail.trigger == Trigger::Schedule).then_some(self.detail.values.slot)
     }
 
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.detail.warnings.iter().chain(self.steps.iter().flat_map(|step| &step.report.warnings))
+    }
+
     pub fn receipt(&self, part: &str) -> Receipt {
         Receipt {
             pipeline: self.pipeline.clone(),

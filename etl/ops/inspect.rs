@@ -63,12 +63,7 @@ impl<'a> From<&'a Run> for RunView<'a> {
             started_at: run.started_at,
             ended_at: run.ended_at,
             missed: run.detail.missed,
-            warnings: run
-                .detail
-                .warnings
-                .iter()
-                .chain(run.steps.iter().flat_map(|step| &step.report.warnings))
-                .collect(),
+            warnings: run.warnings().collect(),
             steps: steps.collect(),
         }
     }

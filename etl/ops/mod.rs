@@ -1,6 +1,8 @@
 //! What a user can ask for, as typed results that the command line only renders.
 
+pub mod backfill;
 pub mod control;
+pub mod doctor;
 pub mod health;
 pub mod inspect;
 pub mod launch;

@@ -26,6 +26,12 @@ pub trait Step: Send + Sync {
     fn default_retries(&self) -> u32 {
         0
     }
+
+    /// For `etld doctor`: what would stop the step on this machine, as `problem; fix`.
+    /// `dir` is the config file's folder.
+    fn diagnose(&self, _dir: &std::path::Path) -> Option<String> {
+        None
+    }
 }
 
 /// Why an attempt did not succeed. The text goes into the log and the summary.

@@ -70,7 +70,7 @@ pub fn mark(status: RunStatus) -> &'static str {
 }
 
 fn has_warnings(run: &Run) -> bool {
-    !run.detail.warnings.is_empty() || run.steps.iter().any(|step| !step.report.warnings.is_empty())
+    run.warnings().next().is_some()
 }
 
 /// The first step that ended as the run did, if it ended badly.

@@ -8,13 +8,18 @@ pub mod support;
 
 mod commands;
 mod config;
+mod crashes;
 mod demo;
 mod docker;
 mod load;
 mod load_reading;
+mod lost_data;
+mod operating;
 mod pid1;
+mod recovery;
 mod runs;
 mod schedule;
 mod sql;
 mod stopping;
+mod supervision;
 mod telegram;

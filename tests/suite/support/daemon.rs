@@ -88,3 +88,25 @@ impl<'a> Daily<'a> {
         family
     }
 }
+
+/// A script that makes the file `started`, and ends once there is a file `go`.
+pub const BLOCKS: &str = "touch started; until test -e go; do sleep 0.02; done";
+
+/// Starts a daemon with its clock at `instant`, and returns once it has made its first pass.
+#[track_caller]
+pub fn start_at(sandbox: &Sandbox, instant: &str) -> Process {
+    sandbox.set_clock(instant);
+    let daemon = sandbox.start_daemon();
+    daemon.wait_for_log("INFO ready");
+    daemon
+}
+
+/// Moves the clock, and returns once the daemon has woken to it.
+#[track_caller]
+pub fn travel(sandbox: &Sandbox, daemon: &Process, instant: &str) {
+    let wakings = || daemon.log().matches("config reloaded").count();
+    let before = wakings();
+    sandbox.set_clock(instant);
+    daemon.signal(Signal::SIGHUP);
+    super::wait_until("the daemon to wake", || wakings() > before);
+}

@@ -78,6 +78,11 @@ impl Telegram {
         self.state().messages.clone()
     }
 
+    /// Every message's text, oldest first.
+    pub fn transcript(&self) -> String {
+        self.messages().iter().map(|message| format!("{}\n\n", message.text)).collect()
+    }
+
     /// The calls of one method, oldest first.
     pub fn calls(&self, method: &str) -> Vec<Call> {
         let mut calls = self.state().calls.clone();
