@@ -164,7 +164,7 @@ fn the_summary_arrives_a_stop_is_prompt_and_history_survives_down_and_up() {
 
     checkout.compose(&["down"]);
     let container = &checkout.up();
-    wait_until("the next slot in the log", || log_of(container).contains("00:05"));
+    wait_until("the daemon to be ready", || log_of(container).contains("INFO ready"));
     let second = docker(&["exec", container, "etld", "run", "--json"]).run();
     let history = history_of(container);
     assert_eq!((history[0].id, &*history[0].status), (second.id, "ok"));

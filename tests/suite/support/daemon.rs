@@ -41,7 +41,7 @@ pub struct Daily<'a> {
 }
 
 impl<'a> Daily<'a> {
-    /// Starts at noon on 2030-01-01, and returns once the daemon has announced its first slot.
+    /// Starts at noon on 2030-01-01, and returns once the daemon is ready.
     #[track_caller]
     pub fn start(sandbox: &'a Sandbox, launch: Launch) -> Self {
         sandbox.set_clock("2030-01-01T12:00:00Z");
@@ -50,7 +50,7 @@ impl<'a> Daily<'a> {
             Launch::Pid1 => &["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"],
         };
         let process = sandbox.spawn(&mut sandbox.command(launcher, &["daemon"]));
-        process.wait_for_log("2030-01-02");
+        process.wait_for_log("INFO ready");
         let mut supervisor = process.pid();
         if launch == Launch::Pid1 {
             supervisor = process.descendants()[0].pid;
