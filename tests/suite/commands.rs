@@ -119,10 +119,11 @@ fn a_command_starts_with_no_signal_blocked_or_ignored() {
         "[[pipeline.step]]\nname = \"look\"\nkind = \"command\"\nrun = [\"cp\", \"/proc/self/status\", \"status\"]";
     let sandbox = Sandbox::new(&daily(step));
     assert_eq!(sandbox.run().status, "ok");
-    let ignored = |status: &str| status.lines().find(|line| line.starts_with("SigIgn")).unwrap().to_owned();
-    let inherited = std::process::Command::new("cat").arg("/proc/self/status").output().unwrap().stdout;
-    assert_contains(&sandbox.read("status"), "SigBlk:\t0000000000000000");
-    assert_eq!(ignored(&sandbox.read("status")), ignored(&String::from_utf8(inherited).unwrap()));
+    let status = sandbox.read("status");
+    assert_contains(&status, "SigBlk:\t0000000000000000");
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+    // Those above 31 are the C library's own.
+    assert_eq!(u64::from_str_radix(ignored, 16).unwrap() & 0x7fff_ffff, 0, "{ignored}");
 }
 
 #[test]

@@ -133,7 +133,7 @@ with_and_without_pid_1! {
     }
 
     fn a_command_that_signals_its_process_group_reaches_only_itself(launch) {
-        survives(launch, &work("sleep 600 & kill -TERM 0"), "failed", &["killed by SIGTERM"]);
+        survives(launch, &work("sleep 600 & kill -TERM 0"), "failed", &["stopped by SIGTERM"]);
     }
 
     fn five_hundred_steps_that_leave_orphans_each_get_their_own_exit_code(launch) {

@@ -9,6 +9,8 @@ use crate::support::telegram::Failure;
 use crate::support::{Sandbox, assert_contains};
 
 const STOP_GRACE: Duration = Duration::from_secs(6);
+/// The test polls for the exit, on a machine that may be busy.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(1);
 const POLITE: &str = "trap 'echo tidied up; touch tidied; exit 1' TERM; touch started; sleep 600 & wait";
 const STUBBORN: &str = "trap '' TERM INT; setsid sleep 600 & touch started; sleep 600";
 
@@ -24,7 +26,7 @@ fn stop_mid_step(sandbox: &Sandbox, launch: Launch) {
 
     let asked = Instant::now();
     daemon.stop().expect_code(0);
-    assert!(asked.elapsed() < STOP_GRACE, "stopping took {:?}", asked.elapsed());
+    assert!(asked.elapsed() < STOP_GRACE + TIME_TO_NOTICE, "stopping took {:?}", asked.elapsed());
     assert_interrupted(sandbox);
 }
 

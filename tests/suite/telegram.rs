@@ -167,7 +167,7 @@ fn a_token_with_no_chat_id_is_refused() {
 #[test]
 fn a_malformed_token_is_refused_without_being_shown() {
     let sandbox = project(Backend::Sqlite).with_env("TELEGRAM_BOT_TOKEN", SECRET);
-    let output = sandbox.etld(&["run"]).expect_stderr("TELEGRAM_BOT_TOKEN");
+    let output = sandbox.etld(&["run"]).expect_code(2).expect_stderr("the bot token is malformed");
     assert_lacks(&output.stderr, SECRET);
 }
 
@@ -183,7 +183,7 @@ on_both_databases! {
         sandbox.telegram.recover();
         sandbox.set_clock("2030-01-02T03:05:00Z");
         let mut restarted = sandbox.start_daemon();
-        assert_contains(&sandbox.telegram.wait_for_message("✅ daily").text, "late");
+        assert_contains(&sandbox.telegram.wait_for_message("✅ daily").text, " late: it was written 2030-01-02 00:05");
         restarted.stop().expect_code(0);
 
         sandbox.etld(&["run", "--date", "2028-03-01"]).expect_code(0);

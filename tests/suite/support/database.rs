@@ -80,17 +80,18 @@ impl Database {
         }
     }
 
-    /// In alphabetical order, etld's own included.
+    /// In alphabetical order, etld's own included, and with their schema if it is not the default one.
     pub fn tables(&self) -> Vec<String> {
         self.query(match self {
             Self::Sqlite(_) => "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY 1",
-            Self::Postgres(_) => "SELECT relname FROM pg_stat_user_tables ORDER BY 1",
+            Self::Postgres(_) => "SELECT relid::regclass::text FROM pg_stat_user_tables ORDER BY 1",
         })
     }
 
     /// Every row of every table.
     pub fn dump(&self) -> String {
-        let rows_of = |table| self.query(&format!("SELECT * FROM \"{table}\""));
+        let quote = if matches!(self, Self::Sqlite(_)) { "\"" } else { "" };
+        let rows_of = |table| self.query(&format!("SELECT * FROM {quote}{table}{quote}"));
         let rows: Vec<_> = self.tables().iter().flat_map(rows_of).collect();
         rows.join("\n")
     }
