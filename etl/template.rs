@@ -56,11 +56,6 @@ impl Template {
         Ok(Self(pieces))
     }
 
-    /// A string that is taken as it is, braces and all.
-    pub(crate) fn literal(text: &str) -> Self {
-        Self(vec![Piece::Text(text.to_owned())])
-    }
-
     /// Fills in values, passing each through `escape` with the text that precedes it.
     pub(crate) fn render_with(
         &self,

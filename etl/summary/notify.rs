@@ -5,8 +5,10 @@ use chrono::TimeDelta;
 use crate::clock::{self, Instant};
 use crate::ledger::{PipelineState, Run, RunStatus, Trigger};
 use crate::message::{Message, Style, Tally, Weight};
-use crate::pipeline::{Notify, Pipeline};
+use crate::pipeline::{CatchUp, Notify, Pipeline};
 use crate::words;
+
+const CAUGHT_UP_SUMMARIES: usize = 5;
 
 /// The summary, if it is to be sent now.
 pub fn after_run(
@@ -44,9 +46,9 @@ pub fn after_run(
         }
         return told;
     }
-    // Of many runs that are being caught up, the last speaks for those that went well.
-    let more_to_come =
-        run.slot().and_then(|slot| pipeline.schedule.after(slot)).is_some_and(|next| next <= run.started_at);
+    // Of a long catch-up, the last few speak for those that went well.
+    let queued_behind = run.slot().and_then(|slot| pipeline.schedule.slots_after(slot).nth(CAUGHT_UP_SUMMARIES - 1));
+    let more_to_come = pipeline.catch_up == CatchUp::All && queued_behind.is_some_and(|slot| slot <= run.started_at);
     let wanted = match pipeline.notify() {
         Notify::Always => !more_to_come,
         Notify::Digest => !scheduled || first,

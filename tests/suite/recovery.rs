@@ -70,13 +70,14 @@ on_both_databases! {
             start_at(&sandbox, "2030-01-01T12:00:00Z").stop();
             assert!(sandbox.history().is_empty(), "a first start invents no missed slot");
             let mut daemon = start_at(&sandbox, "2030-01-04T12:00:00Z");
-            sandbox.wait_for_runs(expected.iter().filter(|entry| entry.starts_with("ok")).count());
+            let runs = expected.iter().filter(|entry| entry.starts_with("ok")).count();
+            sandbox.wait_for_runs(runs);
             daemon.stop();
             assert_eq!(entries(&sandbox), expected);
             let chat = sandbox.telegram.transcript();
             assert_lacks(&chat, "restarted");
             assert_eq!(chat.contains("slots from 2030-01-02 00:05:00 UTC"), catch_up != "all", "{chat}");
-            assert_eq!(chat.matches("Caught up").count(), usize::from(catch_up != "none"), "{chat}");
+            assert_eq!(chat.matches("Caught up").count(), runs, "{chat}");
         }
     }
 
