@@ -24,10 +24,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-pub use cell::Type;
-pub use decode::Csv;
+pub use cell::{Cell, Type};
+pub use decode::{Csv, Format, Records};
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
-pub use source::Files;
+pub use source::{Files, Stream};
 pub use types::{DateOrder, Mark, Spelling};
 pub use write::{Mode, Target, Written};
 

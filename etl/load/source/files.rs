@@ -163,6 +163,10 @@ impl Stream for Found {
     fn open(&self) -> Result<Box<dyn Read>> {
         Ok(Box::new(self.steady().map_err(|error| unreadable(&self.name, error))?))
     }
+
+    fn path(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
 }
 
 /// A file that fails to read once it is no longer the one that was found.

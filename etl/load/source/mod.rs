@@ -11,6 +11,7 @@ pub use files::Files;
 pub use history::{History, Memo};
 
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::decode::{Format, Records};
@@ -27,6 +28,16 @@ pub trait Stream: Send + Sync {
     /// What messages call it.
     fn name(&self) -> &str;
     fn open(&self) -> Result<Box<dyn Read>>;
+
+    /// The file on disk that holds the bytes, for formats that seek.
+    fn path(&self) -> Option<&Path> {
+        None
+    }
+
+    /// An HTTP `Content-Type`: a hint of the format, weaker than the name.
+    fn media_type(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Named records that can be read from the start any number of times.

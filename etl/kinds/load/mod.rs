@@ -1,12 +1,14 @@
 //! `load`: a file, or the new files of a folder, into a table.
 
+mod format;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{KeyError, Keys};
 use crate::load::{
-    Csv, DateOrder, Files, Load, Loaded, MAX_REJECTS, Mark, Mode, REJECTS_TABLE, Spelling, Target, Type,
+    DateOrder, Files, Format, Load, Loaded, MAX_REJECTS, Mark, Mode, REJECTS_TABLE, Spelling, Target, Type,
 };
 use crate::step::{Context, Step, StepError};
 use crate::template::Template;
@@ -18,7 +20,7 @@ struct LoadStep {
     dir: PathBuf,
     from: Template,
     settle: Duration,
-    format: Arc<Csv>,
+    format: Arc<dyn Format>,
     load: Load,
 }
 
@@ -36,7 +38,7 @@ pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     }
     let load = Load { target, columns, select, rename, spelling: spelling(keys)?, max_rejects };
     let settle = keys.duration("settle")?.unwrap_or(DEFAULT_SETTLE);
-    Ok(Box::new(LoadStep { dir: keys.dir().to_owned(), from, settle, format: Arc::new(csv(keys)?), load }))
+    Ok(Box::new(LoadStep { dir: keys.dir().to_owned(), from, settle, format: format::read(keys)?, load }))
 }
 
 fn target(keys: &mut Keys) -> Result<Target, KeyError> {
@@ -66,23 +68,6 @@ fn spelling(keys: &mut Keys) -> Result<Spelling, KeyError> {
         date_order: choice(keys, "date_order", &DateOrder::NAMES)?,
         nulls: keys.list("nulls")?.unwrap_or_default(),
     })
-}
-
-fn csv(keys: &mut Keys) -> Result<Csv, KeyError> {
-    let implied = choice(keys, "format", &[("csv", None), ("tsv", Some(b'\t'))])?.flatten();
-    let delimiter = match keys.optional::<String>("delimiter")?.as_deref().map(str::as_bytes) {
-        None => implied,
-        Some(b"\\t" | b"tab") => Some(b'\t'),
-        Some(&[byte]) if !b"\"\r\n".contains(&byte) => Some(byte),
-        Some(_) => return Err(keys.error("delimiter", "needs one ASCII character, as in \";\" or \"\\t\"")),
-    };
-    let encoding = keys.optional::<String>("encoding")?.map(|label| {
-        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-            keys.error("encoding", format!("`{label}` is not known; write one like \"windows-1252\" or \"utf-16le\""))
-        })
-    });
-    let encoding = encoding.transpose()?;
-    Ok(Csv { encoding, delimiter, header_line: keys.optional("header_line")?, names: keys.list("names")? })
 }
 
 /// A table of strings, in the order written.
