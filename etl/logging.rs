@@ -56,6 +56,11 @@ pub fn keep_below(bar: &ProgressBar) {
     let _ = BAR.set(bar.clone());
 }
 
+/// The progress bar, if one is on a terminal.
+pub fn visible_bar() -> Option<&'static ProgressBar> {
+    BAR.get().filter(|bar| !bar.is_hidden())
+}
+
 /// Also logs to `path` from here on, or stops doing so.
 pub fn set_file(path: Option<&Path>) -> std::io::Result<()> {
     if let Some(path) = path {

@@ -5,6 +5,7 @@ mod control;
 mod doctor;
 mod health;
 mod history;
+mod load;
 mod logs;
 mod next;
 mod run;
@@ -76,11 +77,15 @@ enum Command {
     Health,
     /// Test the whole set-up, and say how to fix what is wrong
     Doctor(doctor::Doctor),
+    /// Load a file or a URL into a table, with no config file
+    Load(load::Load),
 }
 
 /// What every command starts from.
 struct Invocation {
     path: PathBuf,
+    /// Whether the user named the config.
+    is_named: bool,
     registry: Registry,
 }
 
@@ -101,7 +106,7 @@ pub fn main(role: Role, registry: Registry) -> ExitCode {
         words.drain(1..3);
     }
     let Arguments { config, command } = Arguments::parse_from(words);
-    let invocation = Invocation { path: ConfigFile::locate(config.as_deref()), registry };
+    let invocation = Invocation { path: ConfigFile::locate(config.as_deref()), is_named: config.is_some(), registry };
     let result = match command.charge().filter(|_| role == Role::Entry) {
         Some(charge) => supervisor::main(charge).map_err(failed),
         None => block_on(command.execute(invocation)),
@@ -157,6 +162,7 @@ impl Command {
             Self::Backfill(command) => return command.execute(&invocation).await,
             Self::Doctor(command) => return command.execute(&invocation).await,
             Self::Health => return Ok(health::execute(&invocation).await),
+            Self::Load(command) => command.execute(&invocation).await?,
             Self::Validate => validate::execute(&invocation)?,
             Self::Next(command) => command.execute(&invocation)?,
             Self::Status(command) => command.execute(&invocation).await?,

@@ -87,6 +87,11 @@ pub fn read_text(path: &Path) -> std::io::Result<String> {
     }
 }
 
+/// A value from the command line: TOML, or else a string that needs no quotes.
+pub fn parse_value(text: &str) -> serde_json::Value {
+    text.parse().map_or_else(|_| text.into(), to_json)
+}
+
 /// JSON is the form in which a run stores its definition and a worker receives it.
 fn to_table(table: toml::Table) -> Table {
     table.into_iter().map(|(key, value)| (key, to_json(value))).collect()

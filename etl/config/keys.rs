@@ -54,7 +54,7 @@ impl<'a> Keys<'a> {
     pub fn duration(&mut self, key: &'static str) -> Result<Option<Duration>, KeyError> {
         const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
         let Some(value) = self.raw(key) else { return Ok(None) };
-        let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+        let text = as_text(value).trim().to_owned();
         let cause = match humantime::parse_duration(&text.to_lowercase()) {
             Ok(_) if text.ends_with('M') => format!("\"{text}\" could mean minutes or months; spell the unit out"),
             Ok(length) if length <= LONGEST => return Ok(Some(length)),
@@ -82,9 +82,44 @@ impl<'a> Keys<'a> {
 
     /// A string outside a step, where only `{{ env.NAME }}` has a value.
     pub(crate) fn setting(&mut self, key: &'static str) -> Result<Option<String>, KeyError> {
+        Ok(self.fixed_template(key)?.map(|template| template.render_url(&|_| String::new())))
+    }
+
+    /// The same for a string that is never a URL.
+    pub(crate) fn text(&mut self, key: &'static str) -> Result<Option<String>, KeyError> {
+        Ok(self.fixed_template(key)?.map(|template| template.render(&|_| String::new())))
+    }
+
+    /// An array of words or numbers, or a string that lists them with commas, as a variable does.
+    pub(crate) fn words(&mut self, key: &'static str) -> Result<Option<Vec<String>>, KeyError> {
+        let mut words: Vec<String> = match self.raw(key) {
+            None => return Ok(None),
+            Some(Value::Array(items)) => items.iter().map(as_text).collect(),
+            Some(_) => {
+                self.text(key)?.unwrap_or_default().split([',', ';', '\n']).map(|word| word.trim().to_owned()).collect()
+            }
+        };
+        let mut seen = std::collections::HashSet::new();
+        words.retain(|word| !word.is_empty() && seen.insert(word.clone()));
+        if words.is_empty() { Err(self.error(key, "is empty; list at least one")) } else { Ok(Some(words)) }
+    }
+
+    /// A cap such as `"5/s"` or `"100/10m"`, as the time from one event to the next.
+    pub(crate) fn rate(&mut self, key: &'static str) -> Result<Option<Duration>, KeyError> {
+        let Some(text) = self.raw(key).map(as_text) else { return Ok(None) };
+        let gap = text.split_once('/').and_then(|(count, period)| {
+            let period = period.trim().to_lowercase();
+            let period =
+                humantime::parse_duration(&period).or_else(|_| humantime::parse_duration(&format!("1{period}")));
+            period.ok().filter(|period| period.as_secs() <= 86_400)?.checked_div(count.trim().parse().ok()?)
+        });
+        gap.map(Some)
+            .ok_or_else(|| self.error(key, format!("{text} is not a rate; write one like \"5/s\" or \"60/m\"")))
+    }
+
+    fn fixed_template(&mut self, key: &'static str) -> Result<Option<Template>, KeyError> {
         let Some(source) = self.optional::<String>(key)? else { return Ok(None) };
-        let template = Template::parse(&source, &[]).map_err(|cause| self.error(key, cause))?;
-        Ok(Some(template.render_url(&|_| String::new())))
+        Template::parse(&source, &[]).map(Some).map_err(|cause| self.error(key, cause))
     }
 
     pub(crate) fn path(&mut self, key: &'static str) -> Result<Option<PathBuf>, KeyError> {
@@ -182,6 +217,11 @@ impl<'a> Keys<'a> {
     fn error_at(&self, key: &str, cause: String) -> KeyError {
         KeyError { place: self.place.iter().cloned().chain([key.to_owned()]).collect(), cause }
     }
+}
+
+/// A string without its quotes, or any other value as it is written.
+pub fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Rewords serde's complaint for someone who is writing TOML.

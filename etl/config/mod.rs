@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use url::Url;
 
-pub use file::{ConfigError, ConfigFile, read_text};
-pub use keys::{KeyError, Keys, Table};
+pub use file::{ConfigError, ConfigFile, parse_value, read_text};
+pub use keys::{KeyError, Keys, Table, as_text};
 
 use crate::db::Location;
 use crate::redact;

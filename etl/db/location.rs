@@ -56,9 +56,13 @@ impl Location {
         }
     }
 
-    pub(super) async fn connect(&self, patience: Duration) -> Result<Backend> {
+    pub(super) async fn connect(&self, patience: Duration, writes: bool) -> Result<Backend> {
         let connected = match self {
-            Self::Sqlite(path) => connect_sqlite(path, patience).await,
+            Self::Sqlite(path) if writes => connect_sqlite(path, patience).await,
+            Self::Sqlite(path) => {
+                let options = SqliteConnectOptions::new().filename(path).read_only(true).busy_timeout(patience);
+                options.disable_statement_logging().connect().await.map(Backend::Sqlite).map_err(Into::into)
+            }
             Self::Postgres(url) => tokio::time::timeout(CONNECT_TIMEOUT, connect_postgres(url, patience))
                 .await
                 .unwrap_or_else(|_| Err(DatabaseError::transient("no answer in time"))),

@@ -63,7 +63,14 @@ macro_rules! on_backend {
 impl Database {
     /// Connects, making a SQLite file if there is none. A lock is waited for up to `patience`.
     pub(crate) async fn open(location: &Location, patience: Duration) -> Result<Self> {
-        Ok(Self { backend: location.connect(patience).await? })
+        Ok(Self { backend: location.connect(patience, true).await? })
+    }
+
+    /// Connects to somebody else's database, and changes nothing about it.
+    pub(crate) async fn open_read_only(location: &Location, patience: Duration) -> Result<Self> {
+        let mut database = Self { backend: location.connect(patience, false).await? };
+        database.begin_read_only().await?;
+        Ok(database)
     }
 
     /// Runs one statement and returns how many rows it changed.
@@ -104,21 +111,39 @@ impl Database {
         limit: usize,
     ) -> Result<Rows> {
         let mut rows = Rows::default();
-        macro_rules! collect {
+        let keep = |columns: &[String], row| {
+            if rows.total == 0 {
+                rows.columns = columns.to_vec();
+            }
+            rows.total += 1;
+            rows.first.extend((rows.first.len() < limit).then_some(row));
+            Ok::<_, DatabaseError>(())
+        };
+        let changed = self.for_each_row(statement, value_of, keep).await?;
+        // SQLite repeats the last count after a statement that only reads.
+        let only_read = !statement.changes_rows() || (statement.verb() == "with" && rows.total > 0);
+        Ok(Rows { changed: if only_read { 0 } else { changed }, ..rows })
+    }
+
+    /// Hands each row to `take` as it comes, with the columns' names. Returns the rows affected.
+    pub(crate) async fn for_each_row<E: From<DatabaseError>>(
+        &mut self,
+        statement: &Statement,
+        value_of: &(dyn Fn(&str) -> Value + Sync),
+        mut take: impl FnMut(&[String], Vec<Value>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<u64, E> {
+        let (mut affected, mut columns) = (0, Vec::new());
+        macro_rules! follow {
             ($stream:expr, $driver:ident) => {{
                 let mut stream = $stream;
-                while let Some(item) = stream.try_next().await? {
+                while let Some(item) = stream.try_next().await.map_err(DatabaseError::from)? {
                     match item {
-                        Either::Left(done) if statement.changes_rows() => rows.changed += done.rows_affected(),
-                        Either::Left(_) => {}
+                        Either::Left(done) => affected += done.rows_affected(),
                         Either::Right(row) => {
-                            if rows.total == 0 {
-                                rows.columns = row.columns().iter().map(|column| column.name().to_owned()).collect();
+                            if columns.is_empty() {
+                                columns = row.columns().iter().map(|column| column.name().to_owned()).collect();
                             }
-                            rows.total += 1;
-                            if rows.first.len() < limit {
-                                rows.first.push(value::$driver::decode(&row)?);
-                            }
+                            take(&columns, value::$driver::decode(&row)?)?;
                         }
                     }
                 }
@@ -127,19 +152,15 @@ impl Database {
         match &mut self.backend {
             Backend::Sqlite(connection) => {
                 let (sql, parameters) = statement.with_bound_values(value_of);
-                collect!(connection.fetch_many(value::sqlite::bind(&sql, &parameters)), sqlite);
+                follow!(connection.fetch_many(value::sqlite::bind(&sql, &parameters)), sqlite);
             }
             // Only a statement with no binds can define a view, and returns every type as exact text.
             Backend::Postgres(connection) => {
                 let sql = statement.with_literal_values(value_of);
-                collect!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), postgres);
+                follow!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), postgres);
             }
         }
-        // SQLite repeats the last count after a statement that only reads.
-        if statement.verb() == "with" && rows.total > 0 {
-            rows.changed = 0;
-        }
-        Ok(rows)
+        Ok(affected)
     }
 
     /// Starts a transaction that will write. One that is never committed is rolled back.

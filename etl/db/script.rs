@@ -86,7 +86,7 @@ impl Statement {
         (self.fill(|index, _| format!("${}", index + 1)), self.names.iter().map(|name| value_of(name)).collect())
     }
 
-    pub(super) fn with_literal_values(&self, value_of: &dyn Fn(&str) -> Value) -> String {
+    pub fn with_literal_values(&self, value_of: &dyn Fn(&str) -> Value) -> String {
         self.fill(|_, name| value_of(name).postgres_literal())
     }
 

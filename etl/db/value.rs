@@ -58,18 +58,19 @@ impl Value {
 
     /// The value as PostgreSQL source, quoted so that it can only be a value.
     pub(super) fn postgres_literal(&self) -> String {
-        let kind = match self {
+        let cast = match self {
             Self::Null => return "NULL".to_owned(),
-            Self::Boolean(_) => "boolean",
-            Self::Integer(_) => "bigint",
-            Self::Real(_) => "float8",
-            Self::Decimal(_) => "numeric",
-            Self::Text(_) => "text",
-            Self::Date(_) => "date",
-            Self::Instant(_) => "timestamptz",
-            Self::Bytes(_) => "bytea",
+            Self::Boolean(_) => "::boolean",
+            Self::Integer(_) => "::bigint",
+            Self::Real(_) => "::float8",
+            Self::Decimal(_) => "::numeric",
+            // Untyped, so that it can be compared with a column of any type.
+            Self::Text(_) => "",
+            Self::Date(_) => "::date",
+            Self::Instant(_) => "::timestamptz",
+            Self::Bytes(_) => "::bytea",
         };
-        format!("(E'{}'::{kind})", self.to_string().replace('\\', "\\\\").replace('\'', "''"))
+        format!("(E'{}'{cast})", self.to_string().replace('\\', "\\\\").replace('\'', "''"))
     }
 }
 

@@ -49,7 +49,7 @@ pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
 fn read_env(keys: &mut Keys) -> Result<BTreeMap<String, Template>, KeyError> {
     let written: BTreeMap<String, serde_json::Value> = keys.optional("env")?.unwrap_or_default();
     let read = |(name, value): (String, serde_json::Value)| {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = crate::config::as_text(&value);
         let template = Template::try_from(text).map_err(|cause| keys.error("env", cause))?;
         if redact::is_secret_name(&name) {
             redact::register(&template.render(&|_| String::new()));

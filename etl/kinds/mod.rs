@@ -2,7 +2,7 @@
 
 mod check;
 mod command;
-mod load;
+pub mod load;
 mod report;
 mod sql;
 

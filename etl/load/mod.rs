@@ -14,20 +14,22 @@ mod error;
 mod feed;
 mod names;
 mod plan;
+mod progress;
 mod rejects;
 mod source;
 mod survey;
 mod types;
 mod write;
 
-use std::time::{Duration, Instant};
-
 use serde::{Deserialize, Serialize};
 
 pub use cell::{Cell, Type};
 pub use decode::{Csv, Format, Records};
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
-pub use source::{Files, Stream};
+pub use source::{
+    Auth, Call, Cursor, Cursors, Fetched, Files, LookBack, OnChange, Paginate, Position, Query, Source, Stream, Web,
+    read_standard_input,
+};
 pub use types::{DateOrder, Mark, Spelling};
 pub use write::{Mode, Target, Written};
 
@@ -35,7 +37,7 @@ use self::error::{Result, refuse};
 use self::feed::{Feed, Part, Stop};
 use self::plan::Plan;
 use self::rejects::Rejects;
-use self::source::{History, Memo, Pending, Source};
+use self::source::{History, Memo, Pending};
 use self::survey::Survey;
 use self::write::{Table, Writer};
 use crate::db::receipts::Receipt;
@@ -44,7 +46,6 @@ use crate::step::StepError;
 use crate::words;
 
 const SAMPLE_RECORDS: u64 = 2_000;
-const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 /// What to do with a source's records, whatever their origin and format.
 #[derive(Clone, Debug)]
@@ -66,19 +67,37 @@ pub struct Loaded {
     pub written: Written,
     pub rejects: Rejects,
     pub remarks: Vec<String>,
+    /// Each column's name and type.
+    #[serde(skip)]
+    pub columns: Vec<String>,
+}
+
+/// How a load's transaction ends.
+#[derive(Clone, Copy)]
+pub enum Commit<'a> {
+    /// Once only, however often it is attempted.
+    With(&'a Receipt),
+    Plain,
+    Never,
 }
 
 impl Load {
-    /// Loads what is due from `source`, and commits it with `receipt`.
-    pub async fn run(&self, source: &dyn Source, database: &mut Database, receipt: &Receipt) -> Result<Loaded> {
+    /// Loads what is due from `source`.
+    pub async fn run(&self, source: &dyn Source, database: &mut Database, commit: Commit<'_>) -> Result<Loaded> {
         let mut sample = SAMPLE_RECORDS;
         loop {
-            if let Some(earlier) = receipt.begin(database).await? {
-                return Ok(earlier);
+            match commit {
+                Commit::With(receipt) if let Some(earlier) = receipt.begin(database).await? => return Ok(earlier),
+                Commit::With(_) => {}
+                Commit::Plain | Commit::Never => database.begin().await?,
             }
             match self.attempt(source, database, sample).await {
                 Ok(Some(loaded)) => {
-                    receipt.commit(database, &loaded).await?;
+                    match commit {
+                        Commit::With(receipt) => receipt.commit(database, &loaded).await?,
+                        Commit::Plain => database.commit().await?,
+                        Commit::Never => database.rollback().await?,
+                    }
                     return Ok(loaded);
                 }
                 Ok(None) => database.rollback().await?,
@@ -110,12 +129,13 @@ impl Load {
             plan => plan?,
         };
         let remarks = surveys.into_iter().filter_map(|(_, survey)| survey.remark).collect();
-        let mut loaded = Loaded { remarks, ..Loaded::default() };
+        let mut loaded = Loaded { remarks, columns: plan.fields.iter().map(describe).collect(), ..Loaded::default() };
         let Some(memos) = self.transfer(database, plan, pending, &mut loaded).await? else { return Ok(None) };
         if loaded.written.rows() == 0 && (self.target.mode == Mode::Replace || !table.exists()) {
             refuse!("every row is bad, starting with {}", loaded.rejects.first);
         }
         history.record(database, memos).await?;
+        source.conclude(database).await?;
         loaded.rejects.prune(database, &self.target.table).await?;
         Ok(Some(loaded))
     }
@@ -132,7 +152,7 @@ impl Load {
         let (parts, mut incoming) = tokio::sync::mpsc::channel(1);
         let feed = Feed { plan, spelling: self.spelling.clone(), max_rejects: self.max_rejects, parts };
         let feeding = tokio::task::spawn_blocking(move || feed.run(inputs));
-        let (mut rows, mut reported) = (0, Instant::now());
+        let (mut rows, mut ticker) = (0, progress::Ticker::start());
         while let Some(part) = incoming.recv().await {
             match part {
                 Part::Layout(layout) => writer.switch(database, layout).await?,
@@ -142,10 +162,7 @@ impl Load {
                     writer.write(database, batch).await?;
                 }
             }
-            if reported.elapsed() >= PROGRESS_EVERY {
-                tracing::info!("{} so far", words::count(rows, "row"));
-                reported = Instant::now();
-            }
+            ticker.say(|| words::count(rows, "row"));
         }
         match feeding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
             Ok(memos) => {
@@ -164,4 +181,9 @@ impl Load {
         let settings = serde_json::json!([key, replaces, self.select, self.rename]).to_string();
         blake3::hash(settings.as_bytes()).to_hex()[..16].to_owned()
     }
+}
+
+fn describe(field: &write::Field) -> String {
+    let kind = Type::NAMES.iter().find(|(_, kind)| Some(*kind) == field.kind);
+    format!("{} {}", field.name, kind.map_or("(no value yet)", |(name, _)| name))
 }

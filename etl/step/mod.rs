@@ -10,6 +10,7 @@ pub use report::{Event, Report, Section, Verdict};
 
 use crate::config::{KeyError, Keys};
 use crate::db::DatabaseError;
+use crate::http::FetchError;
 use crate::words;
 
 /// One piece of a pipeline's work.
@@ -51,6 +52,12 @@ pub enum StepError {
 impl From<DatabaseError> for StepError {
     fn from(error: DatabaseError) -> Self {
         if error.is_transient() { Self::Retryable(error.to_string()) } else { Self::Abort(error.to_string()) }
+    }
+}
+
+impl From<FetchError> for StepError {
+    fn from(error: FetchError) -> Self {
+        if error.transient { Self::Retryable(error.cause) } else { Self::Abort(error.cause) }
     }
 }
 

@@ -13,6 +13,7 @@ mod demo;
 mod docker;
 mod load;
 mod load_reading;
+mod load_sources;
 mod lost_data;
 mod operating;
 mod pid1;

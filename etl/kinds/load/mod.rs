@@ -1,31 +1,53 @@
-//! `load`: a file, or the new files of a folder, into a table.
+//! `load`: files, an API or a query into a table.
 
+mod api;
 mod format;
+mod origin;
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
+use self::origin::Origin;
 use crate::config::{KeyError, Keys};
-use crate::load::{
-    DateOrder, Files, Format, Load, Loaded, MAX_REJECTS, Mark, Mode, REJECTS_TABLE, Spelling, Target, Type,
-};
+use crate::load::{Commit, DateOrder, Load, Loaded, MAX_REJECTS, Mark, Mode, REJECTS_TABLE, Spelling, Target, Type};
 use crate::step::{Context, Step, StepError};
-use crate::template::Template;
 use crate::words;
 
-const DEFAULT_SETTLE: Duration = Duration::from_secs(1);
-
-struct LoadStep {
+pub struct LoadStep {
     dir: PathBuf,
-    from: Template,
-    settle: Duration,
-    format: Arc<dyn Format>,
+    origin: Origin,
     load: Load,
 }
 
 pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    let from = keys.required("from")?;
+    Ok(Box::new(LoadStep::read(keys, false)?))
+}
+
+impl LoadStep {
+    pub fn read(keys: &mut Keys, has_pipe: bool) -> Result<Self, KeyError> {
+        keys.required::<String>("from")?;
+        let load = read_load(keys)?;
+        Ok(Self { dir: keys.dir().to_owned(), origin: Origin::read(keys, &load, has_pipe)?, load })
+    }
+
+    pub async fn load(&self, context: &Context, commit: Commit<'_>) -> Result<Loaded, StepError> {
+        let mut database = context.database().await?;
+        let loaded = async {
+            // An earlier attempt may have committed, and its input be gone since.
+            if let Commit::With(receipt) = commit
+                && let Some(earlier) = receipt.find(&mut database).await?
+            {
+                return Ok(earlier);
+            }
+            let source = self.origin.gather(&self.dir, &self.load, context, &mut database).await?;
+            self.load.run(&*source, &mut database, commit).await
+        };
+        let loaded = loaded.await;
+        database.close().await;
+        loaded.inspect(|loaded| report(context, loaded))
+    }
+}
+
+fn read_load(keys: &mut Keys) -> Result<Load, KeyError> {
     let target = target(keys)?;
     let mut columns = Vec::new();
     for (name, kind) in pairs(keys, "columns")? {
@@ -36,9 +58,7 @@ pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     if max_rejects > MAX_REJECTS {
         return Err(keys.error("max_rejects", format!("no more than {MAX_REJECTS} rows can be kept; use that or less")));
     }
-    let load = Load { target, columns, select, rename, spelling: spelling(keys)?, max_rejects };
-    let settle = keys.duration("settle")?.unwrap_or(DEFAULT_SETTLE);
-    Ok(Box::new(LoadStep { dir: keys.dir().to_owned(), from, settle, format: format::read(keys)?, load }))
+    Ok(Load { target, columns, select, rename, spelling: spelling(keys)?, max_rejects })
 }
 
 fn target(keys: &mut Keys) -> Result<Target, KeyError> {
@@ -58,10 +78,9 @@ fn target(keys: &mut Keys) -> Result<Target, KeyError> {
 }
 
 fn spelling(keys: &mut Keys) -> Result<Spelling, KeyError> {
-    let zone = keys.optional::<String>("timezone")?.map(|zone| {
-        zone.parse()
-            .map_err(|_| keys.error("timezone", format!("`{zone}` is not known; write one like \"Europe/Madrid\"")))
-    });
+    let zone = keys
+        .optional::<String>("timezone")?
+        .map(|zone| crate::schedule::parse_zone(&zone).map_err(|cause| keys.error("timezone", cause)));
     Ok(Spelling {
         timezone: zone.transpose()?,
         decimal: choice(keys, "decimal", &[(".", Mark::Point), (",", Mark::Comma)])?,
@@ -95,21 +114,7 @@ fn choose<T: Copy>(keys: &Keys, key: &str, typed: &str, choices: &[(&str, T)]) -
 #[async_trait::async_trait]
 impl Step for LoadStep {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
-        let mut database = context.database().await?;
-        let loaded = async {
-            // An earlier attempt may have committed, and its files be gone since.
-            if let Some(earlier) = context.receipt().find(&mut database).await? {
-                return Ok(earlier);
-            }
-            let files = Files::gather(&self.dir, &context.render(&self.from), self.settle, self.format.clone()).await?;
-            let loaded = self.load.run(&files, &mut database, context.receipt()).await?;
-            files.waiting.iter().for_each(|name| context.note(format!("{name} is still being written, and waits")));
-            Ok::<_, StepError>(loaded)
-        };
-        let loaded = loaded.await;
-        database.close().await;
-        report(context, &loaded?);
-        Ok(())
+        self.load(context, Commit::With(context.receipt())).await.map(drop)
     }
 
     fn default_retries(&self) -> u32 {
@@ -117,7 +122,7 @@ impl Step for LoadStep {
     }
 }
 
-fn report(context: &Context, Loaded { written, rejects, remarks }: &Loaded) {
+fn report(context: &Context, Loaded { written, rejects, remarks, .. }: &Loaded) {
     context.set_rows(written.rows() + rejects.count);
     let others = [
         (written.changed, "changed"),

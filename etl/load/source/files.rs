@@ -151,7 +151,7 @@ impl Found {
     }
 
     fn steady(&self) -> io::Result<Steady> {
-        Ok(Steady { file: File::open(&self.path)?, stamp: self.stamp.clone() })
+        Ok(Steady { file: File::open(&self.path)?, stamp: self.stamp.clone(), position: 0 })
     }
 }
 
@@ -173,12 +173,16 @@ impl Stream for Found {
 struct Steady {
     file: File,
     stamp: String,
+    position: u64,
 }
 
 impl Read for Steady {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.file.read(buffer)?;
-        if stamp(&self.file.metadata()?) != self.stamp {
+        let metadata = self.file.metadata()?;
+        self.position += read as u64;
+        crate::load::progress::reached(self.position, metadata.len());
+        if stamp(&metadata) != self.stamp {
             return Err(io::Error::other("it changed while it was being read"));
         }
         Ok(read)

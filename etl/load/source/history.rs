@@ -43,6 +43,7 @@ impl History {
         database.ensure_table(TABLE, COLUMNS).await?;
         if !table_exists {
             history.forget(database).await?;
+            super::Cursors::forget(database, &history.target).await?;
         }
         let sql = format!(
             "SELECT serial, path, digest, stamp, bytes, records, recipe FROM {TABLE} WHERE target = $1 ORDER BY serial"

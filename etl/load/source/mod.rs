@@ -4,11 +4,23 @@
 //! misled. So a source that can be read only once, such as a pipe or a download, saves itself to
 //! a file first. That also keeps a slow source from holding the database's write lock.
 
+mod chain;
+mod cursor;
+mod fetched;
 mod files;
 mod history;
+mod pipe;
+mod query;
+mod spool;
+mod web;
 
+pub use cursor::{Cursor, Cursors, LookBack, Position};
+pub use fetched::{Fetched, OnChange};
 pub use files::Files;
 pub use history::{History, Memo};
+pub use pipe::read_standard_input;
+pub use query::Query;
+pub use web::{Auth, Call, Paginate, Web};
 
 use std::io::Read;
 use std::path::Path;
@@ -16,11 +28,18 @@ use std::sync::Arc;
 
 use super::decode::{Format, Records};
 use super::error::Result;
+use crate::db::Database;
 
 /// What a load reads, found and ready before the load's transaction starts.
+#[async_trait::async_trait]
 pub trait Source: Send + Sync {
     /// The inputs that are due, in the order to load them. `StepError::NoData` if none is.
     fn pending(&self, history: &History) -> Result<Vec<Pending>>;
+
+    /// Writes whatever else must be committed with the rows.
+    async fn conclude(&self, _database: &mut Database) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Named bytes that can be read from the start any number of times.

@@ -1,0 +1,96 @@
+//! A source that has been saved to a spool: a download, a pipe or a query's rows.
+//! It decides how much of that is new.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::chain::{Chain, Pages, fingerprint};
+use super::cursor::Mark;
+use super::{History, Memo, Pending, Source};
+use crate::db::Database;
+use crate::load::decode::Records;
+use crate::load::error::{Result, refuse};
+use crate::load::write::Mode;
+use crate::step::StepError;
+
+/// What it means when the same address gives other content, and there is no key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnChange {
+    /// It is the same data: its new tail is appended, and any other change is refused.
+    Grown,
+    /// It is new data, as the user has said with `mode = "append"`.
+    Snapshot,
+    /// There is no address, so only content counts.
+    Unrelated,
+}
+
+pub struct Fetched {
+    pages: Arc<Pages>,
+    /// The same for the same request, and free of secrets.
+    address: String,
+    digest: String,
+    on_change: OnChange,
+    marks: HashMap<String, Mark>,
+}
+
+impl Fetched {
+    /// `request` is everything that was asked, and `digest` stands for the bytes that came.
+    pub fn new(pages: Pages, request: &str, digest: String, on_change: OnChange) -> Result<Self> {
+        let address =
+            format!("{} #{}", pages.name, &blake3::hash(crate::redact::scrub(request).as_bytes()).to_hex()[..12]);
+        let (address, pages) = (crate::redact::scrub(&address).into_owned(), Arc::new(pages));
+        let marks = pages.cursors.as_ref().map(|cursors| cursors.after(Chain::new(pages.clone()))).transpose()?;
+        Ok(Self { pages, address, digest, on_change, marks: marks.unwrap_or_default() })
+    }
+
+    /// For an append: the digest of the records, and how many of them are in the table already.
+    /// Records count, not bytes, as an envelope often holds the time of the request.
+    fn appended(&self, history: &History) -> Result<(String, Option<u64>)> {
+        let earlier = history.memos.iter().rfind(|memo| memo.path == self.address);
+        let (mut chain, mut hasher, mut count, mut starts_alike) =
+            (Chain::new(self.pages.clone()), blake3::Hasher::new(), 0, false);
+        while chain.advance()? {
+            hasher.update(&fingerprint(&chain).to_le_bytes());
+            count += 1;
+            starts_alike |=
+                earlier.is_some_and(|memo| memo.records == count && memo.digest == hasher.finalize().to_string());
+        }
+        let digest = hasher.finalize().to_string();
+        let skip = match (self.on_change, earlier) {
+            (OnChange::Snapshot, _) => earlier.is_none_or(|memo| memo.digest != digest).then_some(0),
+            _ if count == 0 || history.memos.iter().any(|memo| memo.digest == digest) => None,
+            (OnChange::Grown, Some(memo)) if starts_alike => Some(memo.records),
+            (OnChange::Grown, Some(_)) => refuse!(
+                "{} was loaded before and has changed other than by new rows at its end, so appending it could double rows; \
+                 set a `key` or a `cursor`, or mode = \"replace\", or mode = \"append\" if every load is new data",
+                self.pages.name
+            ),
+            _ => Some(0),
+        };
+        Ok((digest, skip))
+    }
+}
+
+#[async_trait::async_trait]
+impl Source for Fetched {
+    fn pending(&self, history: &History) -> Result<Vec<Pending>> {
+        let input = Box::new(self.pages.clone());
+        if self.pages.cursors.as_ref().is_some_and(|cursors| !cursors.has_key) {
+            return Ok(vec![Pending { input, skip: 0, memo: None }]);
+        }
+        let (digest, skip) = match history.mode {
+            Mode::Append => self.appended(history)?,
+            _ => (self.digest.clone(), history.memos.last().is_none_or(|memo| memo.digest != self.digest).then_some(0)),
+        };
+        let skip = skip.ok_or_else(|| StepError::NoData(format!("nothing new in {}", self.pages.name)))?;
+        let memo = Memo { path: self.address.clone(), digest, stamp: String::new(), bytes: 0, records: 0 };
+        Ok(vec![Pending { input, skip, memo: Some(memo) }])
+    }
+
+    async fn conclude(&self, database: &mut Database) -> Result<()> {
+        match &self.pages.cursors {
+            Some(cursors) => cursors.store(database, &self.marks).await,
+            None => Ok(()),
+        }
+    }
+}
