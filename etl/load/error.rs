@@ -17,7 +17,9 @@ pub(super) use refuse;
 pub fn unreadable(name: impl std::fmt::Display, error: std::io::Error) -> StepError {
     let message = format!("cannot read {name}: {error}");
     match error.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => StepError::Abort(message),
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied | ErrorKind::InvalidData => {
+            StepError::Abort(message)
+        }
         _ => StepError::Retryable(message),
     }
 }

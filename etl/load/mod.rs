@@ -24,7 +24,7 @@ mod write;
 use serde::{Deserialize, Serialize};
 
 pub use cell::{Cell, Type};
-pub use decode::{Csv, Format, Records};
+pub use decode::{AnyFormat, Csv, Format, Records, Syntax};
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
 pub use source::{
     Auth, Call, Cursor, Cursors, Fetched, Files, LookBack, OnChange, Paginate, Position, Query, Source, Stream, Web,

@@ -12,6 +12,7 @@ mod crashes;
 mod demo;
 mod docker;
 mod load;
+mod load_formats;
 mod load_reading;
 mod load_sources;
 mod lost_data;

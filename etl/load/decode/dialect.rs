@@ -1,11 +1,12 @@
 //! Finds a delimited file's separator and header from its first rows.
 
+use super::grid::Rows;
 use super::split::{Row, Splitter};
 use crate::load::types::is_value;
 
 /// Least likely to occur inside a value first, which settles ties.
 const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
-const SAMPLE_ROWS: usize = 200;
+pub const SAMPLE_ROWS: usize = 200;
 
 pub struct Dialect {
     pub delimiter: u8,
@@ -42,6 +43,14 @@ pub fn sniff(head: &[u8], delimiter: Option<u8>, header_line: Option<u64>) -> Di
     }
 }
 
+/// `rows` are the first of a sheet, from `header_line` on, all of one width.
+pub fn of_sheet(rows: &[Row], header_line: Option<u64>) -> Dialect {
+    let margin = rows.iter().filter_map(|row| row.iter().position(|field| !field.is_empty())).min().unwrap_or(0);
+    let rows: Vec<_> = rows.iter().map(|row| row.without(margin)).collect();
+    let header = usual_width(&rows).filter(|_| header_line.is_none()).map_or(0, |width| find_header(&rows, width));
+    describe(&rows, header, b',', header_line.unwrap_or(1))
+}
+
 fn describe(rows: &[Row], header: usize, delimiter: u8, from_line: u64) -> Dialect {
     Dialect {
         delimiter,
@@ -60,7 +69,7 @@ fn announced_delimiter(head: &[u8]) -> Option<u8> {
 }
 
 fn sample(head: &[u8], delimiter: u8, from_line: u64) -> Vec<Row> {
-    let mut splitter = Splitter::new(head, delimiter);
+    let mut splitter = Splitter::new(head, delimiter, false);
     let (mut rows, mut row) = (Vec::new(), Row::default());
     // An error ends the sample. If it is real, reading the file meets it again.
     while rows.len() < SAMPLE_ROWS && matches!(splitter.next(&mut row), Ok(true)) {

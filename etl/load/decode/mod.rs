@@ -1,19 +1,37 @@
 //! Turns bytes into records, whatever the format.
 
 mod csv;
+mod detect;
 mod dialect;
+mod grid;
+mod json;
+mod parquet;
+mod relay;
 mod split;
+mod text;
+mod unpack;
+mod xlsx;
 
 pub use self::csv::Csv;
+pub use self::detect::{AnyFormat, Syntax};
 
 use super::cell::Cell;
 use super::error::Result;
 use super::source::Stream;
+use super::types::is_date;
 
 /// The most columns that an input may have: PostgreSQL's limit for a table.
 pub const MAX_COLUMNS: usize = 1600;
 /// The longest record, and so the longest field.
 pub const MAX_RECORD_BYTES: usize = 8 << 20;
+/// How deep JSON may be nested.
+const MAX_DEPTH: usize = 64;
+
+/// A string of a format that has numbers but may lack dates: `"007"` and `"1.10"` stay text.
+#[inline]
+fn string_cell(text: &str) -> Cell<'_> {
+    if is_date(text) { Cell::Spelled(text) } else { Cell::Text(text) }
+}
 
 /// A file format with its settings.
 pub trait Format: Send + Sync {
@@ -26,6 +44,7 @@ pub trait Records {
     fn advance(&mut self) -> Result<bool>;
 
     /// The column names met so far. The list may grow as records are read, at its end only.
+    /// A name may turn blank while its column has no value, which leaves the column out.
     fn columns(&self) -> &[String];
 
     /// The current record's cell in one of `columns`.

@@ -6,9 +6,11 @@
 use std::io::Read;
 use std::ops::Range;
 
+use super::grid::Rows;
+use super::text::{NOT_TEXT, Window};
 use super::{MAX_COLUMNS, MAX_RECORD_BYTES};
-
-const READ_BYTES: usize = 128 << 10;
+use crate::load::cell::Cell;
+use crate::step::StepError;
 
 /// Why the rest of the text cannot be split. Each reads on from a line number.
 #[derive(Debug, thiserror::Error)]
@@ -19,13 +21,12 @@ pub enum SplitError {
     TooLong,
     #[error("the row has more than the limit of {MAX_COLUMNS} fields")]
     TooWide,
-    #[error(
-        "these bytes are not text in the expected encoding (UTF-8 unless set); \
-         name the file's own, as in encoding = \"windows-1252\""
-    )]
+    #[error("{NOT_TEXT}")]
     NotText,
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Sheet(#[from] StepError),
 }
 
 #[derive(Clone, Default)]
@@ -34,10 +35,41 @@ pub struct Row {
     text: String,
     raw_len: usize,
     fields: Vec<Range<usize>>,
+    /// In a sheet, the fields that came with a type.
+    typed: Vec<Option<Cell<'static>>>,
     pub line: u64,
 }
 
 impl Row {
+    /// An empty row of a sheet.
+    pub fn at(line: u64) -> Self {
+        Self { line, ..Self::default() }
+    }
+
+    pub fn push(&mut self, text: &str, typed: Option<Cell<'static>>) {
+        self.text.extend((!self.fields.is_empty()).then_some(','));
+        self.text.push_str(text);
+        self.raw_len = self.text.len();
+        self.fields.push(self.raw_len - text.len()..self.raw_len);
+        self.typed.push(typed);
+    }
+
+    pub fn pad(&mut self, width: usize) {
+        (self.len()..width).for_each(|_| self.push("", None));
+    }
+
+    /// The same row without its first `count` fields.
+    pub fn without(&self, count: usize) -> Self {
+        let mut row = Self::at(self.line);
+        self.iter().skip(count).for_each(|text| row.push(text, None));
+        row
+    }
+
+    #[inline]
+    pub fn cell(&self, field: usize) -> Cell<'_> {
+        self.typed.get(field).copied().flatten().unwrap_or_else(|| Cell::Spelled(self.get(field)))
+    }
+
     pub fn len(&self) -> usize {
         self.fields.len()
     }
@@ -63,29 +95,33 @@ impl Row {
 }
 
 pub struct Splitter<R> {
-    input: R,
-    buffer: Vec<u8>,
-    start: usize,
-    at_end: bool,
+    window: Window<R>,
+    /// Bad bytes have become U+FFFD.
+    transcoded: bool,
     line: u64,
     scanner: Scanner,
 }
 
 impl<R: Read> Splitter<R> {
-    pub fn new(input: R, delimiter: u8) -> Self {
+    pub fn new(input: R, delimiter: u8, transcoded: bool) -> Self {
         let scanner = Scanner { delimiter, escaped: Vec::new(), inner_lines: 0 };
-        Self { input, buffer: Vec::new(), start: 0, at_end: false, line: 1, scanner }
+        Self { window: Window::new(input), transcoded, line: 1, scanner }
     }
 
-    /// Reads the next row that has anything in it. On an error, `row.line` is where it lies.
-    pub fn next(&mut self, row: &mut Row) -> Result<bool, SplitError> {
+    fn refill(&mut self) -> Result<(), SplitError> {
+        self.window.widen()?.then_some(()).ok_or(SplitError::TooLong)
+    }
+}
+
+impl<R: Read> Rows for Splitter<R> {
+    fn next(&mut self, row: &mut Row) -> Result<bool, SplitError> {
         loop {
             row.line = self.line;
-            let rest = &self.buffer[self.start..];
-            if rest.is_empty() && self.at_end {
+            let rest = self.window.rest();
+            if rest.is_empty() && self.window.at_end {
                 return Ok(false);
             }
-            let Some((raw, used)) = self.scanner.scan(rest, self.at_end, &mut row.fields)? else {
+            let Some((raw, used)) = self.scanner.scan(rest, self.window.at_end, &mut row.fields)? else {
                 self.refill()?;
                 continue;
             };
@@ -93,7 +129,9 @@ impl<R: Read> Splitter<R> {
                 return Err(SplitError::TooLong);
             }
             let text = str::from_utf8(&rest[..raw]).map_err(|_| SplitError::NotText)?;
-            if memchr::memchr(0, text.as_bytes()).is_some() {
+            if memchr::memchr(0, text.as_bytes()).is_some()
+                || (self.transcoded && text.contains(char::REPLACEMENT_CHARACTER))
+            {
                 return Err(SplitError::NotText);
             }
             row.text.clear();
@@ -104,40 +142,25 @@ impl<R: Read> Splitter<R> {
                 row.text.push_str(&text[row.fields[field].clone()].replace("\"\"", "\""));
                 row.fields[field] = start..row.text.len();
             }
-            self.start += used;
-            self.line += 1 + self.scanner.inner_lines;
             // DOS programs end a file with Ctrl-Z.
-            if row.filled() > 0 && text != "\x1a" {
+            let is_end_mark = text == "\x1a";
+            self.window.start += used;
+            self.line += 1 + self.scanner.inner_lines;
+            if row.filled() > 0 && !is_end_mark {
                 return Ok(true);
             }
         }
     }
 
-    /// Whether no row follows the one last read.
-    pub fn is_drained(&mut self) -> Result<bool, SplitError> {
+    fn is_drained(&mut self) -> Result<bool, SplitError> {
         let delimiter = self.scanner.delimiter;
-        while self.buffer[self.start..].iter().all(|&byte| byte.is_ascii_whitespace() || byte == delimiter) {
-            if self.at_end {
+        while self.window.rest().iter().all(|&byte| byte.is_ascii_whitespace() || byte == delimiter) {
+            if self.window.at_end {
                 return Ok(true);
             }
             self.refill()?;
         }
         Ok(false)
-    }
-
-    /// Doubles what is buffered, so that scanning a long row again stays linear.
-    fn refill(&mut self) -> Result<(), SplitError> {
-        self.buffer.drain(..self.start);
-        self.start = 0;
-        let room = (MAX_RECORD_BYTES + 3).saturating_sub(self.buffer.len());
-        if room == 0 {
-            return Err(SplitError::TooLong);
-        }
-        let wanted = self.buffer.len().max(READ_BYTES).min(room);
-        self.buffer.reserve_exact(wanted);
-        let read = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer)?;
-        self.at_end = read < wanted;
-        Ok(())
     }
 }
 

@@ -10,11 +10,13 @@ mod reader;
 #[cfg(test)]
 mod tests;
 mod time;
+mod typed;
 
 pub use number::Mark;
 pub use profile::{Habits, Profile, family, infer, is_value};
 pub use reader::{Basis, Misfit, Reader};
 pub use time::DateOrder;
+pub use typed::{is_date, number_cell};
 
 /// What the user has said about how values are written.
 #[derive(Clone, Debug, Default)]

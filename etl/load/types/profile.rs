@@ -51,11 +51,19 @@ impl Profile {
         match cell {
             Cell::Null => {}
             Cell::Spelled(text) => self.add_spelled(text.trim(), spelling, scratch),
-            Cell::Text(_) => self.words += 1,
+            Cell::Text(text) if spelling.is_null(text) || is_placeholder(text) => self.placeholders += 1,
+            Cell::Text(text) => {
+                // It stays text, but if the column turns out to hold numbers, its spelling counts.
+                self.add_number(text.trim(), scratch);
+                self.words += 1;
+            }
             Cell::Boolean(_) => self.booleans += 1,
             Cell::Integer(_) | Cell::Float(_) | Cell::Decimal(_) => {
                 self.numbers += 1;
+                let is_code = matches!(cell, Cell::Decimal(digits)
+                    if Number::read(digits, Mark::Point, scratch).is_some_and(|number| number.is_code()));
                 for needs in &mut self.needs {
+                    needs.text |= is_code;
                     needs.fraction |= !matches!(cell, Cell::Integer(_));
                     needs.precision |= matches!(cell, Cell::Decimal(_))
                         || matches!(cell, Cell::Integer(n) if n.unsigned_abs() >= 1 << 53);

@@ -91,6 +91,14 @@ impl Reader {
     /// A cell that came with a type. If it is not the column's, its plain spelling decides.
     fn typed<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
         match (cell, self.kind) {
+            (Cell::Integer(_) | Cell::Float(_), kind)
+                if kind != Some(Type::Text) && !spelling.nulls.is_empty() && spelling.is_null(&cell.to_string()) =>
+            {
+                Ok(Cell::Null)
+            }
+            (Cell::Integer(number), Some(Type::Float)) if number.unsigned_abs() < 1 << 53 => {
+                Ok(Cell::Float(number as f64))
+            }
             (Cell::Integer(_), Some(Type::Integer))
             | (Cell::Boolean(_), Some(Type::Boolean))
             | (Cell::Date(_), Some(Type::Date))
