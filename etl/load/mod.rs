@@ -23,7 +23,7 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-pub use cell::{Cell, Type};
+pub use cell::Type;
 pub use decode::{AnyFormat, Csv, Format, Records, Syntax};
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
 pub use source::{

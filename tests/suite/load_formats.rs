@@ -158,8 +158,8 @@ on_both_databases! {
 
     fn a_sheet_has_real_dates_and_says_what_it_passed_over(backend) {
         let sheet = "Report\n\nid|seen|opens|zip\n1|@46053|@0.375|'00501\n2|@46053.75|@0.5|73301";
-        let sandbox = project(backend, "a.xlsx", "", xlsx(&[("One", sheet), ("Two", "x")]));
-        sandbox.etld(&["run"]).expect_code(0).expect_stdout("not \"Two\"").expect_stdout("title above line 3");
+        let sandbox = project(backend, "a.xlsx", "", xlsx(&[("Cover", "Export\nFebruary"), ("Data", sheet)]));
+        sandbox.etld(&["run"]).expect_code(0).expect_stdout("not \"Cover\"").expect_stdout("title above line 3");
         assert_eq!(
             sandbox.query("SELECT CAST(seen AS TEXT), opens, zip FROM t ORDER BY id"),
             ["2026-01-31 00:00:00|09:00:00|00501", "2026-01-31 18:00:00|12:00:00|73301"]
@@ -182,6 +182,7 @@ fn an_error_in_place_of_records_is_neither_data_nor_no_data() {
         ("a.json", AT, "\n<!DOCTYPE html><p>Sign in", "HTML"),
         ("a.xlsx", "", "<html></html>", "HTML"),
         ("a.json", "", "Too many requests", "Too many requests"),
+        ("a", "", "Too many requests\n", "Too many requests"),
         ("a.csv.gz", "", "", "cut off"),
     ] {
         assert_refused(name, settings, content, message);
@@ -207,6 +208,7 @@ fn what_is_unclear_is_refused_with_its_place_and_remedy() {
         ("a.xlsx", xlsx(&[("S", "a|b\nx|1\ny|2\nz|oops")]), "a.xlsx line 4, column b"),
         ("a.xlsx", xlsx(&[("S", "a|b\nx|=1+1")]), "no saved result"),
         ("a.xlsx", xlsx(&[("S", "a|b|c\nx|y|1\nTotal||1")]), "totals"),
+        ("a.xlsx", xlsx(&[("A", SHEET), ("B", SHEET)]), r#"set `sheet` to one of: "A", "B""#),
         ("a.zip", zip(&[("a.csv", CSV), ("b.csv", CSV)]), "(a.csv, b.csv); set `member`"),
     ] {
         assert_refused(name, "", content, message);
@@ -257,7 +259,7 @@ fn input_past_a_limit_is_refused_and_a_large_document_streams_under_a_memory_cap
         ("", endless("[{\"a\":\"", "x"), "limit of 8 MB"),
         ("", endless("[{\"a\":", "["), "limit of 64 levels"),
         ("records = 'data'", endless("", "{\"a\":"), "limit of 64 levels"),
-        ("", endless("[", " "), "limit of 256 MB"),
+        ("", endless("PAR1\x15", " "), "limit of 256 MB"),
         ("", wide.into(), "limit of 1600 keys"),
         ("records = 'data'", large, "1 row (1 new)"),
     ] {

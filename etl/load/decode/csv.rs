@@ -6,7 +6,7 @@ use super::grid::Grid;
 use super::split::Splitter;
 use super::text::Text;
 use super::{Records, dialect};
-use crate::load::error::Result;
+use crate::load::error::{Result, quote, refuse};
 
 /// Delimited text. What is not set is found from each file.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,12 @@ pub struct Csv {
 
 impl Csv {
     pub(super) fn decode(&self, name: &str, text: Text) -> Result<Box<dyn Records>> {
+        let head = text.head.trim_ascii();
+        let splits = |byte: &u8| b",;|\t\r\n".contains(byte) || Some(*byte) == self.delimiter;
+        if self.first_line().is_none() && head.contains(&b' ') && !head.iter().any(splits) {
+            let words = quote(&String::from_utf8_lossy(head));
+            refuse!("{name} holds only the words {words}; if they are a header, set header_line = 1");
+        }
         let (dialect, transcoded) = (dialect::sniff(&text.head, self.delimiter, self.first_line()), text.transcoded);
         let rows = Splitter::new(text.into_reader(), dialect.delimiter, transcoded);
         Grid::open(name, rows, dialect, self, None)

@@ -24,6 +24,8 @@ use crate::words;
 const MAX_HELD_BYTES: u64 = 128 << 20;
 /// How much of a sheet is handed over, or sampled, at a time.
 const CHUNK_BYTES: usize = 256 << 10;
+/// A longer single column is a table.
+const MAX_NOTES: usize = 20;
 
 type Workbook = Xlsx<BufReader<File>>;
 
@@ -68,7 +70,7 @@ fn verified(stream: &dyn Stream) -> Result<BufReader<File>> {
     Ok(file)
 }
 
-/// The sheet that is `wanted`, else the first visible one with a value, and a remark on any others.
+/// The sheet that is `wanted`, else the only visible one with a table, and a remark on any with notes.
 fn choose(workbook: &mut Workbook, name: &str, wanted: Option<String>) -> Result<(String, Option<String>)> {
     let sheets: Vec<_> = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).collect();
     if let Some(wanted) = wanted {
@@ -81,22 +83,45 @@ fn choose(workbook: &mut Workbook, name: &str, wanted: Option<String>) -> Result
     }
     let visible = sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible);
     let visible: Vec<_> = visible.map(|sheet| sheet.name.clone()).collect();
-    let mut filled = Vec::new();
-    for sheet in &visible {
-        let mut cells = workbook.worksheet_cells_reader(sheet).map_err(|error| broken(name, error))?;
-        while let Some(cell) = cells.next_cell().map_err(|error| broken(name, error))? {
-            if *cell.get_value() != DataRef::Empty {
-                filled.push(sheet);
-                break;
-            }
-        }
+    let mut ranked = Vec::new();
+    for sheet in visible {
+        ranked.push((content(workbook, &sheet).map_err(|error| broken(name, error))?, sheet));
     }
-    let Some(&first) = filled.first().or(visible.first().as_ref()).copied().as_ref() else {
+    let Some(best) = ranked.iter().map(|&(content, _)| content).max() else {
         refuse!("{name} has no visible sheet; set `sheet`");
     };
-    let others: Vec<_> = filled.iter().skip(1).map(|sheet| quote(sheet)).collect();
-    let remark = format!("{name}: read the sheet {}, not {}; `sheet` chooses", quote(first), others.join(", "));
-    Ok((first.clone(), (!others.is_empty()).then_some(remark)))
+    let with = |wanted| ranked.iter().filter(move |&&(content, _)| content == wanted).map(|(_, sheet)| sheet);
+    let listed = |content| with(content).map(|sheet| quote(sheet)).collect::<Vec<_>>().join(", ");
+    if best != Content::Nothing && with(best).count() > 1 {
+        refuse!("{name} has several sheets with data; set `sheet` to one of: {}", listed(best));
+    }
+    let notes = if best == Content::Table { listed(Content::Notes) } else { String::new() };
+    let sheet = with(best).next().expect("the best is one of them");
+    let remark = format!("{name}: read the sheet {}, not {notes}", quote(sheet));
+    Ok((sheet.clone(), (!notes.is_empty()).then_some(remark)))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Content {
+    Nothing,
+    /// A few values, each on a line of its own, as on a cover sheet.
+    Notes,
+    Table,
+}
+
+fn content(workbook: &mut Workbook, sheet: &str) -> std::result::Result<Content, calamine::XlsxError> {
+    let mut cells = workbook.worksheet_cells_reader(sheet)?;
+    let mut lines = Vec::new();
+    while let Some(cell) = cells.next_cell()? {
+        let line = cell.get_position().0;
+        if *cell.get_value() == DataRef::Empty {
+            continue;
+        } else if lines.last() == Some(&line) || lines.len() == MAX_NOTES {
+            return Ok(Content::Table);
+        }
+        lines.push(line);
+    }
+    Ok(if lines.is_empty() { Content::Nothing } else { Content::Notes })
 }
 
 /// Sends the rows that have a value, in chunks.
