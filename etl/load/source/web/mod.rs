@@ -135,7 +135,9 @@ impl Web<'_> {
             if let Some(auth) = self.auth.filter(|_| is_fresh) {
                 *authorization = Some(auth.header(&self.fetcher).await?);
             }
-            request.headers.extend(authorization.clone().map(|value| (AUTHORIZATION, value)));
+            if let Some(value) = authorization {
+ request.headers.insert(AUTHORIZATION, value.clone());
+}
             let response = self.fetcher.send(&request).await?;
             match response.status() {
                 StatusCode::UNAUTHORIZED if !is_fresh && matches!(self.auth, Some(Auth::Client { .. })) => {
