@@ -38,6 +38,8 @@ const OWN_GRACE: f64 = 0.9;
 
 struct Daemon {
     project: RefCell<Rc<Project>>,
+    /// When the project was read. A new schedule begins then, so that no announced slot is passed over.
+    loaded_at: Cell<clock::Instant>,
     source: reload::Source,
     ledger: Rc<Ledger>,
     outbox: Rc<Outbox>,
@@ -67,6 +69,7 @@ pub async fn main(path: PathBuf, registry: Registry, link: Link, signals: Signal
     outbox.attach(ledger.clone());
     let daemon = Rc::new(Daemon {
         project: RefCell::new(Rc::new(project)),
+        loaded_at: Cell::new(clock::now()),
         source,
         presence: presence::Presence::new(&ledger),
         ledger,

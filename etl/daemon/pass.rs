@@ -29,6 +29,7 @@ pub struct Appointment {
 pub struct Pass<'a> {
     pub session: Session<'a>,
     pub now: Instant,
+    pub loaded_at: Instant,
     pub running: Vec<Run>,
     pub leases: &'a HashMap<String, Lease>,
     pub plans: Vec<Plan>,
@@ -67,11 +68,11 @@ impl Pass<'_> {
             None => MissReason::Down,
         };
         let first_start = state.accounted.is_none();
-        // A new or edited schedule begins now; what the old one still owed is missed.
+        // A new or edited schedule begins when it was read; what the old one still owed is missed.
         if state.accounted.as_ref().is_none_or(|(known, _)| known != schedule) {
-            self.miss_until(pipeline, &mut state, now, reason).await?;
-            state.accounted =
-                Some((schedule.clone(), state.accounted.map_or(now, |(_, accounted)| accounted.max(now))));
+            self.miss_until(pipeline, &mut state, self.loaded_at, reason).await?;
+            let since = state.accounted.map_or(self.loaded_at, |(_, accounted)| accounted.max(self.loaded_at));
+            state.accounted = Some((schedule.clone(), since));
         }
         let accounted = state.accounted.as_ref().map_or(now, |(_, accounted)| *accounted);
         let skips = state.paused_at.is_some() || (blocker.is_some() && pipeline.catch_up == CatchUp::None);

@@ -132,6 +132,7 @@ impl Daemon {
         let mut pass = Pass {
             session,
             now,
+            loaded_at: self.loaded_at.get().min(now),
             running,
             leases,
             plans: Vec::new(),

@@ -123,6 +123,7 @@ impl Daemon {
         let changed = *self.project.replace(Rc::new(project)) != *self.project();
         tracing::info!("config reloaded{}", if changed { "" } else { "; nothing has changed" });
         if changed {
+            self.loaded_at.set(crate::clock::now());
             self.apply_settings();
             self.log_next_slots();
         }

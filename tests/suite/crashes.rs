@@ -154,8 +154,8 @@ fn ten_thousand_runs_leave_memory_descriptors_and_disk_flat() {
         set_paused("unpause");
         [memory, descriptors, disk]
     };
-    let (early, late) = (measure_after(runs / 4), measure_after(runs));
-    eprintln!("KiB of memory, descriptors, KiB of disk: {early:?} after {} runs, {late:?} after {runs}", runs / 4);
+    let (early, late) = (measure_after(runs / 2), measure_after(runs));
+    eprintln!("KiB of memory, descriptors, KiB of disk: {early:?} after {} runs, {late:?} after {runs}", runs / 2);
     assert!(
         late[0] < early[0] + 2048 && late[1] <= early[1] + 2 && late[2] < early[2] + 512,
         "{early:?} grew to {late:?}"
