@@ -14,6 +14,7 @@ services:
       - TELEGRAM_CHAT_ID
       - TELEGRAM_API_URL
       - DATABASE_URL
+      - TICKERS
       - ETLD_LOG
       - ETLD_LOG_FORMAT
     volumes:

@@ -20,13 +20,16 @@ mod http;
 mod logging;
 mod process;
 
+mod chart;
 mod heartbeat;
+mod sheet;
 mod signals;
 mod step;
 mod telegram;
 
 mod ledger;
 mod load;
+mod market;
 mod pipeline;
 
 mod kinds;

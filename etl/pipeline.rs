@@ -134,7 +134,7 @@ impl Pipeline {
             run_on_first_start: keys.optional("run_on_first_start")?.unwrap_or(false),
             notify: keys.optional("notify")?,
             parallel: keys.optional("parallel")?.unwrap_or(1),
-            heartbeat_url: config::heartbeat_url(keys)?,
+            heartbeat_url: keys.url("heartbeat_url")?,
             steps: Vec::new(),
         };
         if pipeline.parallel == 0 {
@@ -212,17 +212,15 @@ impl StepDefinition {
                     .collect::<Result<_, _>>()?
             }
         };
-        let retries = keys.optional("retries")?;
-        Ok(Self {
-            name,
-            needs,
-            timeout: config::at_least(keys, "timeout", Duration::from_millis(1))?.unwrap_or(Duration::from_secs(3600)),
-            retry_delay: keys.duration("retry_delay")?.unwrap_or(Duration::from_secs(10)),
-            on_no_data: keys.optional("on_no_data")?.unwrap_or_default(),
-            on_failure: keys.optional("on_failure")?.unwrap_or_default(),
-            keys: keys.rest(),
-            retries: registry.build(keys).map(|step| retries.unwrap_or(step.default_retries()))?,
-        })
+        let timeout = config::at_least(keys, "timeout", Duration::from_millis(1))?.unwrap_or(Duration::from_secs(3600));
+        let (retries, retry_delay) = (keys.optional("retries")?, keys.duration("retry_delay")?);
+        let (on_no_data, on_failure) =
+            (keys.optional("on_no_data")?.unwrap_or_default(), keys.optional("on_failure")?.unwrap_or_default());
+        let own_keys = keys.rest();
+        let step = registry.build(keys)?;
+        let (retries, retry_delay) =
+            (retries.unwrap_or(step.default_retries()), retry_delay.unwrap_or(step.default_retry_delay()));
+        Ok(Self { name, keys: own_keys, needs, timeout, retries, retry_delay, on_no_data, on_failure })
     }
 }
 

@@ -6,11 +6,12 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use reqwest::multipart::{Form, Part};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
 use crate::config::{self, ConfigError, TelegramSettings};
-use crate::message::{Markup, Message};
+use crate::message::{Attachment, Markup, Message};
 use crate::{http, redact};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -92,6 +93,20 @@ impl Bot {
             parameters["parse_mode"] = "HTML".into();
         }
         self.call("sendMessage", &parameters).await.map(drop)
+    }
+
+    /// The caption is plain text.
+    pub async fn send_file(&self, chat: &str, file: &Attachment, as_photo: bool) -> Result<(), TelegramError> {
+        const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+        let (method, field) = if as_photo { ("sendPhoto", "photo") } else { ("sendDocument", "document") };
+        let content = Part::bytes(file.bytes.clone()).file_name(file.name.clone());
+        let form = Form::new()
+            .text("chat_id", chat.to_owned())
+            .text("caption", file.caption.clone())
+            .text("disable_notification", "true");
+        self.exchange(self.request(method)?.timeout(UPLOAD_TIMEOUT).multipart(form.part(field, content)))
+            .await
+            .map(drop)
     }
 
     /// Calls a method and returns its result.

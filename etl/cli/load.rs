@@ -155,6 +155,7 @@ fn setup(database: Location) -> Setup {
         receipt: Receipt { pipeline: String::new(), run_id: 0, run: String::new(), part: String::new() },
         values: runner::values_at(&daily, clock::now()),
         attempt: 1,
+        previous_rows: None,
         timeout: Duration::from_secs(600),
         data_dir: std::env::temp_dir(),
         database,

@@ -85,7 +85,13 @@ impl<'a> Keys<'a> {
         Ok(self.fixed_template(key)?.map(|template| template.render_url(&|_| String::new())))
     }
 
-    /// The same for a string that is never a URL.
+    pub(crate) fn url(&mut self, key: &'static str) -> Result<Option<url::Url>, KeyError> {
+        let Some(text) = self.setting(key)? else { return Ok(None) };
+        let url = url::Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Some).ok_or_else(|| self.error(key, "is not a URL; write one that starts with https://"))
+    }
+
+    /// Like `setting`, for a string that is never a URL.
     pub(crate) fn text(&mut self, key: &'static str) -> Result<Option<String>, KeyError> {
         Ok(self.fixed_template(key)?.map(|template| template.render(&|_| String::new())))
     }

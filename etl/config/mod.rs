@@ -108,7 +108,7 @@ impl DaemonSettings {
             stop_grace: at_least(keys, "stop_grace", second)?.unwrap_or(default.stop_grace),
             restart_delay: keys.duration("restart_delay")?.unwrap_or(default.restart_delay),
             watchdog: at_least(keys, "watchdog", second)?.unwrap_or(default.watchdog),
-            heartbeat_url: heartbeat_url(keys)?,
+            heartbeat_url: keys.url("heartbeat_url")?,
             log_file: keys.setting("log_file")?.map(|path| data_dir.join(path)),
             keep_runs,
             keep_output: keys.optional("keep_output")?.unwrap_or(default.keep_output),
@@ -130,12 +130,6 @@ pub fn at_least(keys: &mut Keys, key: &'static str, shortest: Duration) -> Resul
         }
         length => Ok(length),
     }
-}
-
-pub fn heartbeat_url(keys: &mut Keys) -> Result<Option<Url>, KeyError> {
-    let Some(text) = keys.setting("heartbeat_url")? else { return Ok(None) };
-    let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.map(Some).ok_or_else(|| keys.error("heartbeat_url", "is not a URL; write one that starts with https://"))
 }
 
 /// A variable's value. An empty one counts as unset, as that is what Compose passes for a blank line.

@@ -103,15 +103,17 @@ impl Database {
         Ok(())
     }
 
-    /// Runs a statement that the user wrote, keeping at most `limit` of its rows.
+    /// Runs a statement that the user wrote, keeping at most `limit` of its rows and showing `each` all.
     pub(crate) async fn run(
         &mut self,
         statement: &Statement,
         value_of: &(dyn Fn(&str) -> Value + Sync),
         limit: usize,
+        mut each: impl FnMut(&[String], &[Value]),
     ) -> Result<Rows> {
         let mut rows = Rows::default();
-        let keep = |columns: &[String], row| {
+        let keep = |columns: &[String], row: Vec<Value>| {
+            each(columns, &row);
             if rows.total == 0 {
                 rows.columns = columns.to_vec();
             }

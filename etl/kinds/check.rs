@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 
 use super::report;
 use super::sql::Sql;
-use crate::clock::{self, Instant};
 use crate::config::{KeyError, Keys};
 use crate::db::{self, Database, Value};
 use crate::step::{Context, Step, StepError};
-use crate::words;
+use crate::{clock, words};
 
 const SAMPLE_ROWS: usize = 5;
 
-enum Check {
+struct Check {
+    test: Test,
+    /// A violation is a warning, and the run goes on.
+    only_warns: bool,
+}
+
+enum Test {
     /// Every row that the query returns is a violation.
     Query(Sql),
     Table(TableCheck),
@@ -23,39 +28,63 @@ enum Check {
 struct TableCheck {
     table: String,
     min_rows: u64,
+    max_rows: Option<u64>,
+    never_shrinks: bool,
     fresh: Option<Fresh>,
 }
 
 struct Fresh {
     column: String,
     within: Duration,
+    weekdays: bool,
 }
 
+/// What is wrong with the data, if anything. An error means that it could not be checked.
+type Finding = Result<Option<String>, StepError>;
+
 pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    Ok(Box::new(match (Sql::optional(keys)?, keys.optional::<String>("table")?) {
-        (Some(sql), None) => Check::Query(sql.single(keys)?),
+    let test = match (Sql::optional(keys)?, keys.optional::<String>("table")?) {
+        (Some(sql), None) => Test::Query(sql.single(keys)?),
         (None, Some(table)) => {
-            let min_rows = keys.optional("min_rows")?.unwrap_or(1);
-            Check::Table(TableCheck { table, min_rows, fresh: keys.table("fresh", Fresh::read)? })
+            let max_rows: Option<u64> = keys.optional("max_rows")?;
+            let min_rows = keys.optional("min_rows")?.unwrap_or(u64::from(max_rows.is_none()));
+            if max_rows.is_some_and(|most| most < min_rows) {
+                return Err(keys.error("max_rows", "is below `min_rows`, so the check could never pass; change one"));
+            }
+            let never_shrinks = keys.optional("never_shrinks")?.unwrap_or(false);
+            Test::Table(TableCheck {
+                table,
+                min_rows,
+                max_rows,
+                never_shrinks,
+                fresh: keys.table("fresh", Fresh::read)?,
+            })
         }
         (Some(_), Some(_)) => return Err(keys.error("table", "cannot stand beside SQL; make two steps")),
         (None, None) => return Err(keys.missing("table")),
-    }))
+    };
+    Ok(Box::new(Check { test, only_warns: keys.optional("warn")?.unwrap_or(false) }))
 }
 
 #[async_trait::async_trait]
 impl Step for Check {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
-        match self {
-            Self::Table(check) => check.run(context).await,
-            Self::Query(sql) => match sql.read(context, SAMPLE_ROWS).await? {
-                rows if rows.total == 0 => Ok(()),
-                rows => {
-                    context.add_section(report::section(String::new(), &rows));
-                    Err(StepError::Abort(words::count(rows.total, "violation")))
-                }
-            },
+        context.be_brief();
+        let finding = match &self.test {
+            Test::Table(check) => check.run(context).await?,
+            Test::Query(sql) => {
+                Some(sql.read(context, SAMPLE_ROWS, |_, _| {}).await?).filter(|rows| rows.total > 0).map(|rows| {
+                    context.add_section(report::section(context.receipt().part.clone(), &rows, false));
+                    words::count(rows.total, "violation")
+                })
+            }
+        };
+        match finding {
+            Some(violation) if self.only_warns => context.warn(violation),
+            Some(violation) => return Err(StepError::Abort(violation)),
+            None => {}
         }
+        Ok(())
     }
 
     fn default_retries(&self) -> u32 {
@@ -64,63 +93,71 @@ impl Step for Check {
 }
 
 impl TableCheck {
-    async fn run(&self, context: &Context) -> Result<(), StepError> {
+    async fn run(&self, context: &Context) -> Finding {
         let mut database = context.database().await?;
         database.begin_read_only().await?;
         let count = database.scalar(&format!("SELECT count(*) FROM {}", db::quote_table(&self.table)), &[]).await?;
         let rows = count.as_integer().unwrap_or(0) as u64;
         context.set_rows(rows);
-        if rows < self.min_rows {
-            let (rows, least) = (words::count(rows, "row"), words::number(self.min_rows));
-            return Err(StepError::Abort(format!("{} has {rows}, and should have at least {least}", self.table)));
-        }
-        match &self.fresh {
-            Some(fresh) => fresh.check(&self.table, &mut database, context).await,
-            None => Ok(()),
-        }
+        let has = format!("{} has {}", self.table, words::count(rows, "row"));
+        let before = context.setup().previous_rows.filter(|before| self.never_shrinks && rows < *before);
+        Ok(match (before, self.max_rows.filter(|most| rows > *most), &self.fresh) {
+            (Some(before), ..) => Some(format!("{has}, and had {} at the last run", words::number(before))),
+            (_, Some(most), _) => Some(format!("{has}, and should have at most {}", words::number(most))),
+            _ if rows < self.min_rows => {
+                Some(format!("{has}, and should have at least {}", words::number(self.min_rows)))
+            }
+            (.., Some(fresh)) => fresh.check(&self.table, &mut database, context).await?,
+            _ => None,
+        })
     }
 }
 
 impl Fresh {
     fn read(keys: &mut Keys) -> Result<Self, KeyError> {
-        Ok(Self {
-            column: keys.required("column")?,
-            within: keys.duration("within")?.ok_or_else(|| keys.missing("within"))?,
-        })
+        let (column, weekdays) = (keys.required("column")?, keys.optional("weekdays")?.unwrap_or(false));
+        Ok(Self { column, weekdays, within: keys.duration("within")?.ok_or_else(|| keys.missing("within"))? })
     }
 
     /// Ages count from the run's slot, so a late or repeated run gives the same answer.
-    async fn check(&self, table: &str, database: &mut Database, context: &Context) -> Result<(), StepError> {
+    async fn check(&self, table: &str, database: &mut Database, context: &Context) -> Finding {
         // With the alias, SQLite cannot take a misspelt column for a string.
         let sql =
             format!("SELECT CAST(max(t.{}) AS TEXT) FROM {} t", db::quote_table(&self.column), db::quote_table(table));
         let name = format!("{table}.{}", self.column);
         let Value::Text(newest) = database.scalar(&sql, &[]).await? else {
-            return Err(StepError::Abort(format!("{name} has no value")));
+            return Ok(Some(format!("{name} has no value")));
         };
-        let age = match (newest.parse::<NaiveDate>(), parse_instant(&newest)) {
-            (Ok(date), _) => (context.run_date() - date).to_std().unwrap_or_default(),
-            (_, Some(instant)) => clock::between(instant, context.slot()),
-            _ => {
-                return Err(StepError::Abort(format!(
-                    "{name} holds {newest:?}; `fresh` needs dates or times like 2027-01-31 23:59:00"
-                )));
-            }
-        };
-        if age > self.within {
-            let (age, limit) = (words::duration(age), words::duration(self.within));
+        let Some(time) = clock::parse_iso(&newest) else {
             return Err(StepError::Abort(format!(
-                "{table} is stale: its newest {} is {newest}, {age} old, and the limit is {limit}",
-                self.column
+                "{name} holds {newest:?}; `fresh` needs dates or times like 2027-01-31 23:59:00"
             )));
-        }
-        Ok(())
+        };
+        let now = if newest.parse::<NaiveDate>().is_ok() {
+            context.run_date().and_time(NaiveTime::MIN)
+        } else {
+            context.slot().naive_utc()
+        };
+        let age = if self.weekdays { weekday_time(now) - weekday_time(time) } else { (now - time).num_seconds() };
+        let age = Duration::from_secs(age.max(0) as u64);
+        Ok((age > self.within).then(|| {
+            let (age, limit, counting) = (
+                words::duration(age),
+                words::duration(self.within),
+                if self.weekdays { " without weekends" } else { "" },
+            );
+            format!(
+                "{table} is stale: its newest {} is {newest}, {age} old{counting}, and the limit is {limit}",
+                self.column
+            )
+        }))
     }
 }
 
-/// A time with no zone is taken as UTC, which is what SQLite's own functions write.
-fn parse_instant(text: &str) -> Option<Instant> {
-    let text = text.replacen(' ', "T", 1);
-    let with_zone = DateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M:%S%.f%#z").map(|instant| instant.to_utc());
-    with_zone.or_else(|_| text.parse::<NaiveDateTime>().map(|time| time.and_utc())).ok()
+/// The seconds on a clock that stands still on Saturdays and Sundays.
+fn weekday_time(time: NaiveDateTime) -> i64 {
+    const DAY: i64 = 86_400;
+    // Day 1 of the era was a Monday.
+    let seconds = i64::from(time.num_days_from_ce() - 1) * DAY + (time.time() - NaiveTime::MIN).num_seconds();
+    seconds.div_euclid(7 * DAY) * 5 * DAY + seconds.rem_euclid(7 * DAY).min(5 * DAY)
 }

@@ -1,5 +1,6 @@
 //! The built-in kinds of step. They use the same trait and registry as a user's own.
 
+mod bars;
 mod check;
 mod command;
 pub mod load;
@@ -17,6 +18,7 @@ impl Default for Registry {
             .with("command", command::build)
             .with("sql", sql::build)
             .with("load", load::build)
+            .with("bars", bars::build)
             .with("check", check::build)
             .with("report", report::build)
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::config::{self, KeyError, Keys};
-use crate::db::{Database, Rows, Script, Statement};
+use crate::db::{Database, Rows, Script, Statement, Value};
 use crate::step::{Context, Step, StepError};
 use crate::template::{self, RUN_NAMES};
 
@@ -53,11 +53,16 @@ impl Sql {
         }
     }
 
-    /// Runs the query where it can change nothing, and keeps the first `limit` rows.
-    pub async fn read(&self, context: &Context, limit: usize) -> Result<Rows, StepError> {
+    /// Runs the query where it can change nothing. Keeps the first `limit` rows, and shows `each` them all.
+    pub async fn read(
+        &self,
+        context: &Context,
+        limit: usize,
+        each: impl FnMut(&[String], &[Value]) + Send,
+    ) -> Result<Rows, StepError> {
         let mut database = context.database().await?;
         database.begin_read_only().await?;
-        self.run(&self.script.0[0], &mut database, context, limit).await
+        self.run(&self.script.0[0], &mut database, context, limit, each).await
     }
 
     async fn run(
@@ -66,8 +71,9 @@ impl Sql {
         database: &mut Database,
         context: &Context,
         limit: usize,
+        each: impl FnMut(&[String], &[Value]) + Send,
     ) -> Result<Rows, StepError> {
-        let rows = database.run(statement, &|name| context.value(name), limit).await;
+        let rows = database.run(statement, &|name| context.value(name), limit, each).await;
         Ok(rows.map_err(|error| match &self.file {
             Some(file) => error.during(format_args!("{}:{}", file.display(), statement.line)),
             None if self.script.0.len() > 1 => error.during(format_args!("line {}", statement.line)),
@@ -116,7 +122,7 @@ impl Step for Sql {
         if let [only] = self.script.0.as_slice()
             && only.verb() == "vacuum"
         {
-            return Sql::run(self, only, &mut database, context, 0).await.map(drop);
+            return Sql::run(self, only, &mut database, context, 0, |_, _| {}).await.map(drop);
         }
         let changed = match context.receipt().begin::<u64>(&mut database).await? {
             Some(changed) => {
@@ -126,7 +132,7 @@ impl Step for Sql {
             None => {
                 let mut changed = 0;
                 for statement in &self.script.0 {
-                    changed += Sql::run(self, statement, &mut database, context, 0).await?.changed;
+                    changed += Sql::run(self, statement, &mut database, context, 0, |_, _| {}).await?.changed;
                 }
                 context.receipt().commit(&mut database, &changed).await?;
                 changed

@@ -2,6 +2,7 @@
 //!
 //! Writers take turns, on PostgreSQL as on SQLite, so a transaction may read, decide and write.
 
+mod attachments;
 mod daemons;
 mod lease;
 mod outbox;

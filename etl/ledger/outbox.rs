@@ -48,9 +48,13 @@ impl Session<'_> {
         Ok(rows.into_iter().map(|(id, queued_at, letter)| Queued { id, queued_at, letter: letter.0 }).collect())
     }
 
-    /// How many letters wait, and since when.
+    /// How many letters and files wait, and since when.
     pub async fn queue_length(&mut self) -> Result<(u64, Option<Instant>)> {
-        Ok(self.first("SELECT count(*), min(queued_at) FROM outbox", &[]).await?.unwrap_or_default())
+        let both = "SELECT queued_at FROM outbox UNION ALL SELECT queued_at FROM attachments WHERE run_id IS NULL";
+        Ok(self
+            .first(&format!("SELECT count(*), min(queued_at) FROM ({both}) waiting"), &[])
+            .await?
+            .unwrap_or_default())
     }
 
     pub async fn dequeue(&mut self, id: i64) -> Result<()> {

@@ -35,7 +35,14 @@ const MIGRATIONS: [&str; 1] = ["
         action TEXT NOT NULL,
         PRIMARY KEY (run_id, action)
     );
-    CREATE TABLE outbox (id {id}, queued_at TEXT NOT NULL, letter TEXT NOT NULL, file {bytes});
+    CREATE TABLE outbox (id {id}, queued_at TEXT NOT NULL, letter TEXT NOT NULL);
+    CREATE TABLE attachments (
+        id {id},
+        run_id BIGINT REFERENCES runs ON DELETE CASCADE,
+        queued_at TEXT,
+        label TEXT NOT NULL,
+        content {bytes} NOT NULL
+    );
     INSERT INTO notes VALUES ('new', 'true');
 "];
 

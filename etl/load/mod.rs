@@ -31,7 +31,7 @@ pub use source::{
     read_standard_input,
 };
 pub use types::{DateOrder, Mark, Spelling};
-pub use write::{Mode, Target, Written};
+pub use write::{Field, Layout, Mode, Target, Writer, Written};
 
 use self::error::{Result, refuse};
 use self::feed::{Feed, Part, Stop};
@@ -39,7 +39,7 @@ use self::plan::Plan;
 use self::rejects::Rejects;
 use self::source::{History, Memo, Pending};
 use self::survey::Survey;
-use self::write::{Table, Writer};
+use self::write::Table;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, quote_table};
 use crate::step::StepError;
@@ -183,7 +183,7 @@ impl Load {
     }
 }
 
-fn describe(field: &write::Field) -> String {
+fn describe(field: &Field) -> String {
     let kind = Type::NAMES.iter().find(|(_, kind)| Some(*kind) == field.kind);
     format!("{} {}", field.name, kind.map_or("(no value yet)", |(name, _)| name))
 }

@@ -5,6 +5,7 @@ mod memory;
 mod render;
 pub mod table;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 pub use backlog::Backlog;
@@ -54,6 +55,27 @@ pub enum Style {
     /// The end of a step's output: indented, and cut from the top.
     Tail,
     Monospace,
+}
+
+/// A file that follows a message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    pub caption: String,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub bytes: Vec<u8>,
+}
+
+impl Attachment {
+    pub const MAX_BYTES: usize = 10_000_000;
+}
+
+fn to_base64<S: serde::Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(text)?).map_err(serde::de::Error::custom)
 }
 
 impl Message {

@@ -3,6 +3,7 @@
 //! A message is stored in the transaction that it is about, and leaves the queue only after
 //! Telegram has accepted it. A crash in between repeats it; that is the price of never losing one.
 
+mod files;
 mod sender;
 
 use std::cell::{Cell, RefCell};

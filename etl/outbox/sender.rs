@@ -31,12 +31,17 @@ pub struct State {
     /// Sent, but still queued because the ledger could not be written. It must not go out again.
     sent: Cell<Option<i64>>,
     /// The id that the chat was given when it became a supergroup.
-    moved_to: Cell<Option<i64>>,
+    pub moved_to: Cell<Option<i64>>,
+    /// As `sent`, for an attachment.
+    pub sent_file: Cell<Option<i64>>,
+    pub file_failures: Cell<u32>,
 }
 
-enum Next {
+pub enum Next {
     Now,
     After(Duration),
+    /// The same, but a new message need not wait.
+    Rest(Duration),
     Idle,
 }
 
@@ -48,6 +53,7 @@ impl Outbox {
             match self.advance().await {
                 Next::Now => {}
                 Next::After(pause) => sleep(pause).await,
+                Next::Rest(pause) => _ = timeout(pause, self.wake.notified()).await,
                 Next::Idle => _ = timeout(IDLE_LOOK, self.wake.notified()).await,
             }
         }
@@ -64,7 +70,8 @@ impl Outbox {
                     if queued.is_none_or(|(count, _)| count == 0) && self.direct.borrow().is_empty() {
                         break;
                     }
-                    if self.sender.last_trouble.borrow().as_ref().is_some_and(|trouble| trouble.held || !patient) {
+                    let held = self.sender.last_trouble.borrow().as_ref().is_some_and(|trouble| trouble.held);
+                    if held || (!patient && self.sender.failures.get() + self.sender.file_failures.get() > 0) {
                         return false;
                     }
                 }
@@ -110,9 +117,11 @@ impl Outbox {
         let moved_note = format!("chat {}", telegram.chat);
         let mut next = Next::Now;
         if self.sender.sent.get().is_none() {
-            let Some(Queued { id, queued_at, letter }) = oldest(ledger, lease).await? else { return Ok(Next::Idle) };
             let moved_to = ledger.read().await?.recall(&moved_note).await?;
             self.sender.moved_to.set(self.sender.moved_to.get().or(moved_to));
+            let Some(Queued { id, queued_at, letter }) = oldest(ledger, lease).await? else {
+                return self.send_oldest_file(telegram, ledger).await;
+            };
             let sent = match letter {
                 Letter::Message(message) => self.deliver(telegram, message, queued_at).await,
                 Letter::Backlog(backlog) => self.deliver(telegram, backlog.to_message(queued_at), clock::now()).await,
@@ -165,8 +174,7 @@ impl Outbox {
         ];
         let mut answer = String::new();
         for (form, markup) in forms {
-            let chat = self.sender.moved_to.get().map_or_else(|| telegram.chat.clone(), |chat| chat.to_string());
-            match telegram.bot.send(&chat, form, markup).await {
+            match telegram.bot.send(&self.chat(telegram), form, markup).await {
                 Err(TelegramError::Content(refusal)) => {
                     tracing::warn!("Telegram refused a message ({refusal}); sending it in a plainer form");
                     answer = refusal;
@@ -180,6 +188,10 @@ impl Outbox {
         }
         // What refuses even fixed words is not about content.
         Err(TelegramError::Chat { answer, fix: "check TELEGRAM_CHAT_ID and the bot's rights in that chat" })
+    }
+
+    pub(super) fn chat(&self, telegram: &Telegram) -> String {
+        self.sender.moved_to.get().map_or_else(|| telegram.chat.clone(), |chat| chat.to_string())
     }
 
     fn pace(&self, sent: std::result::Result<(), TelegramError>) -> Next {
@@ -204,9 +216,13 @@ impl Outbox {
         let failures = self.sender.failures.replace(self.sender.failures.get() + 1);
         Next::After(match error {
             TelegramError::Wait(pause) => pause,
-            _ => LONGEST_PAUSE.min(Duration::from_secs(1 << failures.min(10))),
+            _ => backoff(failures),
         })
     }
+}
+
+pub fn backoff(earlier_failures: u32) -> Duration {
+    LONGEST_PAUSE.min(Duration::from_secs(1 << earlier_failures.min(10)))
 }
 
 /// The oldest letter, after folding a backlog into it. That also bounds a queue that is held.

@@ -12,11 +12,13 @@ use crate::ledger::{Run, RunStatus, Session, StepRecord, StepStatus, Trigger};
 use crate::pipeline::Pipeline;
 use crate::schedule::Schedule;
 use crate::step::RunValues;
+use crate::summary::habits::Habits;
 
 /// A run that the ledger holds as running, with a record for each step of its definition.
 pub struct Plan {
     pub run: Run,
     pub pipeline: Rc<Pipeline>,
+    pub habits: Habits,
     /// Whether its summary may be sent.
     pub notifies: bool,
     /// Whether it is only to be brought to an end, with no step started.
@@ -54,13 +56,13 @@ impl Plan {
         }
         state.unfinished = None;
         session.save_pipeline(&pipeline.name, &state).await?;
-        Ok(Some(Self::new(run, pipeline)))
+        Self::new(session, run, pipeline).await.map(Some)
     }
 
     /// Reopens an ended run under today's definition, as the fix for it is often in the config.
     /// Every step that did not finish gets its retries afresh.
     pub async fn resume(session: &mut Session<'_>, run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
-        let mut plan = Self::new(run, pipeline);
+        let mut plan = Self::new(session, run, pipeline).await?;
         for step in plan.run.steps.iter_mut().filter(|step| !matches!(step.status, StepStatus::Ok | StepStatus::NoData))
         {
             (step.status, step.forgiven) = (StepStatus::Pending, step.attempts);
@@ -76,11 +78,11 @@ impl Plan {
             return Err(DatabaseError::permanent(format!("run {id} has no definition in the ledger")));
         };
         let mut plan = match current.filter(|current| current.stored() == stored) {
-            Some(unchanged) => Self::new(run, unchanged.clone()),
+            Some(unchanged) => Self::new(session, run, unchanged.clone()).await?,
             None => {
                 let mut pipeline = stored.pipeline;
                 pipeline.heartbeat_url = current.and_then(|current| current.heartbeat_url.clone());
-                Self { halted: stored.masked, ..Self::new(run, Rc::new(pipeline)) }
+                Self { halted: stored.masked, ..Self::new(session, run, Rc::new(pipeline)).await? }
             }
         };
         for (definition, step) in plan.pipeline.steps.iter().zip(&mut plan.run.steps) {
@@ -111,7 +113,8 @@ impl Plan {
             .find(|step| step.status == StepStatus::Interrupted || (self.halted && step.status == StepStatus::Pending))
     }
 
-    fn new(mut run: Run, pipeline: Rc<Pipeline>) -> Self {
+    async fn new(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
+        let habits = session.recall(&Habits::note(&run.pipeline)).await?.unwrap_or_default();
         let mut known = std::mem::take(&mut run.steps);
         for definition in &pipeline.steps {
             let record =
@@ -119,7 +122,7 @@ impl Plan {
             run.steps
                 .push(record.unwrap_or_else(|| StepRecord { name: definition.name.clone(), ..StepRecord::default() }));
         }
-        Self { run, pipeline, notifies: true, halted: false }
+        Ok(Self { run, pipeline, habits, notifies: true, halted: false })
     }
 
     async fn reopen(&mut self, session: &mut Session<'_>) -> Result<()> {

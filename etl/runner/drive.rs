@@ -141,6 +141,7 @@ impl Driver<'_> {
             receipt: run.receipt(&definition.name),
             values: run.detail.values.clone(),
             attempt,
+            previous_rows: self.plan.habits.rows(&definition.name),
             timeout: definition.timeout,
             data_dir: settings.data_dir.clone(),
             database: settings.database.clone(),
@@ -232,11 +233,20 @@ impl Driver<'_> {
         if changed.is_empty() {
             return Ok(());
         }
+        // A step that will try again makes its files again.
+        let ended = changed.iter().filter(|position| {
+            !matches!(self.plan.run.steps[**position].status, StepStatus::Running | StepStatus::Waiting)
+        });
+        let attachments: Vec<_> =
+            ended.flat_map(|position| std::mem::take(&mut self.progress[*position].borrow_mut().attachments)).collect();
         let write = async || {
             let mut session = self.services.ledger.write_under(self.lease).await?;
             for position in &changed {
                 let output = self.progress[*position].borrow_mut().save();
                 session.save_step(&self.plan.run, *position, Some(output)).await?;
+            }
+            for attachment in &attachments {
+                session.save_attachment(self.plan.run.id, attachment).await?;
             }
             session.commit().await
         };

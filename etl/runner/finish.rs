@@ -4,12 +4,14 @@ use super::{Ended, Plan, Services, decide, proof};
 use crate::clock;
 use crate::db::Result;
 use crate::ledger::{Lease, RunStatus, StepStatus, Trigger};
-use crate::message::Weight;
+use crate::message::{Style, Weight};
+use crate::summary::habits::Habits;
 use crate::summary::{self, notify};
+use crate::words;
 
 /// Also returns whether an outside watcher may be told that all is well.
 pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(Ended, bool)> {
-    let Plan { mut run, pipeline, notifies, .. } = plan;
+    let Plan { mut run, pipeline, mut habits, notifies, .. } = plan;
     let recall = async || {
         let mut session = services.ledger.read().await?;
         Ok((session.pipeline(&run.pipeline).await?.receipt, session.oldest_run_id(&run.pipeline).await?))
@@ -25,6 +27,7 @@ pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(E
 
     let now = clock::now();
     run.ended_at = Some(now);
+    habits.observe(&mut run, now);
     let mut interrupted =
         pipeline.steps.iter().zip(&run.steps).filter(|(_, step)| step.status == StepStatus::Interrupted);
     let goes_on = run.status == RunStatus::Interrupted
@@ -37,13 +40,27 @@ pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(E
     let record = async || {
         let mut session = services.ledger.write_under(lease).await?;
         let mut state = session.pipeline(&run.pipeline).await?;
-        let message = notifies.then(|| notify::after_run(&pipeline, &mut state, &run, summary.clone(), now)).flatten();
+        let mut message =
+            notifies.then(|| notify::after_run(&pipeline, &mut state, &run, summary.clone(), now)).flatten();
         if run.status.is_good() && run.detail.only.is_none() {
             state.last_success = state.last_success.max(Some(run.detail.values.slot.min(now)));
         }
         (state.receipt, state.unfinished) = (receipt.clone(), goes_on.then_some(run.id));
         session.save_pipeline(&run.pipeline, &state).await?;
         session.update_run(&run).await?;
+        session.remember(&Habits::note(&run.pipeline), &habits).await?;
+        for position in (0..run.steps.len()).filter(|position| !run.steps[*position].report.warnings.is_empty()) {
+            session.save_step(&run, position, None).await?;
+        }
+        let dropped =
+            session.release_attachments(run.id, message.is_some() && services.outbox.telegram().is_some()).await?;
+        if let Some(message) = message.as_mut().filter(|_| dropped > 0) {
+            message.push(
+                Weight::Warning,
+                Style::Line,
+                format!("⚠️ {} could not be sent, and made room for newer ones", words::count(dropped, "older file")),
+            );
+        }
         session.prune(&run.pipeline, &services.settings.daemon).await?;
         let held =
             session.send_trouble().await?.is_some_and(|trouble| trouble.held) && services.outbox.telegram().is_some();

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use super::{Event, Section, StepError};
 use crate::db::receipts::Receipt;
 use crate::db::{Database, Location, Value};
+use crate::message::Attachment;
 use crate::template::Template;
 
 /// The values of a run. They are fixed when it starts, and the same when it is resumed.
@@ -28,6 +29,8 @@ pub struct Setup {
     pub receipt: Receipt,
     pub values: RunValues,
     pub attempt: u32,
+    /// The row count that this step gave in an earlier run.
+    pub previous_rows: Option<u64>,
     pub timeout: Duration,
     pub data_dir: PathBuf,
     pub database: Location,
@@ -109,6 +112,21 @@ impl Context {
     /// Adds a warning to the summary, which is then sent under every `notify` mode.
     pub fn warn(&self, line: impl Into<String>) {
         (self.emit)(Event::Warning(line.into()));
+    }
+
+    /// Sends a file of up to 10 MB after the summary: as a photo if `name` ends in `.png`.
+    pub fn attach(&self, name: impl Into<String>, caption: impl Into<String>, bytes: Vec<u8>) {
+        match name.into() {
+            name if bytes.len() > Attachment::MAX_BYTES => {
+                self.warn(format!("{name} is not sent: it is larger than the limit of 10 MB"))
+            }
+            name => (self.emit)(Event::Attachment(Attachment { name, caption: caption.into(), bytes })),
+        }
+    }
+
+    /// Lets the step share a line of the summary with others, if it ends well.
+    pub(crate) fn be_brief(&self) {
+        (self.emit)(Event::Brief);
     }
 
     /// Sets what the summary shows in brackets after the row count, such as `5 new`.

@@ -28,6 +28,11 @@ pub trait Step: Send + Sync {
         0
     }
 
+    /// The first wait between attempts, unless the config says otherwise.
+    fn default_retry_delay(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(10)
+    }
+
     /// For `etld doctor`: what would stop the step on this machine, as `problem; fix`.
     /// `dir` is the config file's folder.
     fn diagnose(&self, _dir: &std::path::Path) -> Option<String> {

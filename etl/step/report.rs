@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::StepError;
+use crate::message::Attachment;
 use crate::redact;
 
 const MAX_LINES: usize = 40;
@@ -21,6 +22,8 @@ pub enum Event {
     Note(String),
     Warning(String),
     Section(Section),
+    Attachment(Attachment),
+    Brief,
     Log { level: String, text: String },
     Panic(String),
     Verdict(Verdict),
@@ -42,6 +45,7 @@ pub struct Report {
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
     pub sections: Vec<Section>,
+    pub is_brief: bool,
     /// The last lines of output, kept when the attempt fails.
     pub tail: Vec<String>,
 }
@@ -52,6 +56,7 @@ impl Report {
         match event {
             Event::Rows(rows) => self.rows = Some(rows),
             Event::Breakdown(text) => self.breakdown = Some(redact::excerpt(&text, MAX_LINE_BYTES)),
+            Event::Brief => self.is_brief = true,
             Event::Note(line) => push_line(&mut self.notes, &line),
             Event::Warning(line) => push_line(&mut self.warnings, &line),
             Event::Section(Section { title, table }) if self.sections.len() < MAX_SECTIONS => {

@@ -1,5 +1,6 @@
 //! A run as a message, and whether that message is sent.
 
+pub mod habits;
 pub mod notices;
 pub mod notify;
 
@@ -29,16 +30,23 @@ pub fn of(run: &Run) -> Message {
     for warning in &run.detail.warnings {
         message.push(Weight::Failure, Style::Line, warning);
     }
-    for (position, step) in run.steps.iter().enumerate() {
-        add_step(&mut message, step, if position == 0 { Style::Paragraph } else { Style::Line });
+    // Checks that passed and reports, which speak for themselves, share a line.
+    let is_brief =
+        |step: &StepRecord| step.status == StepStatus::Ok && step.report.is_brief && step.report.warnings.is_empty();
+    for (position, steps) in run.steps.chunk_by(|a, b| is_brief(a) && is_brief(b)).enumerate() {
+        let style = if position == 0 { Style::Paragraph } else { Style::Line };
+        match steps {
+            [step] if !is_brief(step) => add_step(&mut message, step, style),
+            _ => message.push(
+                Weight::Routine,
+                style,
+                format!("✅ {}", steps.iter().map(|step| step.name.as_str()).collect::<Vec<_>>().join(", ")),
+            ),
+        }
     }
     for step in run.steps.iter().filter(|step| step.status == StepStatus::Ok) {
         for section in &step.report.sections {
-            message.push(
-                Weight::Notable,
-                Style::Paragraph,
-                if section.title.is_empty() { &step.name } else { &section.title },
-            );
+            message.push(Weight::Notable, Style::Paragraph, &section.title);
             message.push(Weight::Notable, Style::Monospace, &section.table);
         }
     }

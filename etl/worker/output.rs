@@ -6,17 +6,21 @@ use std::collections::VecDeque;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use crate::message::Attachment;
 use crate::step::{Event, Report};
 use crate::{redact, words};
 
 const MAX_LINE_BYTES: usize = 8192;
 const MAX_KEPT_BYTES: usize = 64 * 1024;
+const MAX_ATTACHMENTS: usize = 10;
 const LAST_LINES: usize = 8;
 
 /// What a step has said so far, over all its attempts in this process.
 #[derive(Default)]
 pub struct Progress {
     pub report: Report,
+    /// Those that the ledger does not hold yet.
+    pub attachments: Vec<Attachment>,
     kept: VecDeque<String>,
     kept_bytes: usize,
     dropped_lines: u64,
@@ -36,6 +40,7 @@ impl Progress {
     pub fn begin_attempt(&mut self, number: u32) {
         self.report = Report::default();
         self.last_lines.clear();
+        self.attachments.clear();
         if number > 1 {
             self.keep(format!("— attempt {number} —"));
         }
@@ -69,7 +74,20 @@ impl Progress {
             }
             _ => {}
         }
-        self.report.absorb(event)
+        match self.report.absorb(event)? {
+            Event::Attachment(file) if self.attachments.len() == MAX_ATTACHMENTS => self.absorb(Event::Warning(
+                format!("{} is not sent: a step may attach {MAX_ATTACHMENTS} files", file.name),
+            )),
+            Event::Attachment(file) => {
+                self.attachments.push(Attachment {
+                    name: redact::excerpt(&file.name, 200),
+                    caption: redact::excerpt(&file.caption, 900),
+                    ..file
+                });
+                None
+            }
+            other => Some(other),
+        }
     }
 
     fn log(&mut self, level: &str, text: &str) {

@@ -179,14 +179,12 @@ fn read_auth(keys: &mut Keys) -> Result<Auth, KeyError> {
     if let Some(user) = keys.text("user")? {
         return Ok(Auth::Basic { user, password: secret(keys, "password")? });
     }
-    let Some(token_url) = keys.setting("token_url")? else {
+    let Some(token_url) = keys.url("token_url")? else {
         return Err(keys.error(
             "auth",
             "needs `bearer`, or `user` and `password`, or `token_url`, `client_id` and `client_secret`",
         ));
     };
-    let token_url =
-        Url::parse(&token_url).map_err(|error| keys.error("token_url", format!("is not a valid URL: {error}")))?;
     let mut extra = Vec::new();
     for key in ["scope", "audience"] {
         extra.extend(keys.text(key)?.map(|value| (key, value)));

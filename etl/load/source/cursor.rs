@@ -6,9 +6,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use chrono::{NaiveDateTime, TimeDelta};
 
 use super::chain::{Chain, fingerprint};
+use crate::clock::parse_iso;
 use crate::db::{Database, Value, quote_table};
 use crate::load::decode::Records;
 use crate::load::error::{Result, refuse};
@@ -53,17 +54,6 @@ impl Position {
             Err(_) => parse_iso(text).map(Self::Time),
         }
     }
-}
-
-/// An ISO 8601 date or time, in UTC if it has an offset.
-pub fn parse_iso(text: &str) -> Option<NaiveDateTime> {
-    if text.len() < 10 || text.as_bytes()[4] != b'-' {
-        return None;
-    }
-    let text = text.replacen(' ', "T", 1);
-    let date = |_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN));
-    let zoned = |_| DateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M:%S%.f%#z").map(|time| time.naive_utc());
-    text.parse::<NaiveDateTime>().or_else(date).or_else(zoned).ok()
 }
 
 impl LookBack {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::Stream;
 use super::chain::{Link, Pages};
-use super::cursor::{Cursors, parse_iso};
+use super::cursor::Cursors;
 use super::fetched::{Fetched, OnChange};
 use super::spool::Spool;
+use crate::clock::parse_iso;
 use crate::db::{Database, Location, Statement, Value};
 use crate::load::cell::Cell;
 use crate::load::decode::{Format, MAX_COLUMNS, MAX_RECORD_BYTES, Records};

@@ -136,8 +136,8 @@ impl Web<'_> {
                 *authorization = Some(auth.header(&self.fetcher).await?);
             }
             if let Some(value) = authorization {
- request.headers.insert(AUTHORIZATION, value.clone());
-}
+                request.headers.insert(AUTHORIZATION, value.clone());
+            }
             let response = self.fetcher.send(&request).await?;
             match response.status() {
                 StatusCode::UNAUTHORIZED if !is_fresh && matches!(self.auth, Some(Auth::Client { .. })) => {

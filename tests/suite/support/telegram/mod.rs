@@ -2,6 +2,7 @@
 
 mod failure;
 pub mod text;
+mod upload;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -52,6 +53,7 @@ type Rule = Box<dyn FnMut(&Call) -> Option<Failure> + Send>;
 struct State {
     calls: Vec<Call>,
     messages: Vec<Message>,
+    files: Vec<upload::File>,
     script: VecDeque<Failure>,
     rule: Option<Rule>,
     migrated_to: Option<i64>,
@@ -76,6 +78,10 @@ impl Telegram {
 
     pub fn messages(&self) -> Vec<Message> {
         self.state().messages.clone()
+    }
+
+    pub fn files(&self) -> Vec<upload::File> {
+        self.state().files.clone()
     }
 
     /// Every message's text, oldest first.
@@ -151,7 +157,7 @@ impl State {
         };
         let reply = match self.failure_for(token, &call) {
             Some(failure) => failure.reply(),
-            None => self.answer(&call).map_or_else(|refusal| refusal, success),
+            None => self.answer(&call, request).map_or_else(|refusal| refusal, success),
         };
         call.status = reply.status;
         self.calls.push(call);
@@ -166,10 +172,12 @@ impl State {
         scripted.or_else(|| self.rule.as_mut()?(call))
     }
 
-    fn answer(&mut self, call: &Call) -> Result<Value, Reply> {
+    fn answer(&mut self, call: &Call, request: &Request) -> Result<Value, Reply> {
         match call.method.as_str() {
             "getme" => Ok(bot()),
             "sendmessage" => self.send_message(call),
+            "sendphoto" => self.send_file(call, request, "photo"),
+            "senddocument" => self.send_file(call, request, "document"),
             _ => Err(error(404, "Not Found: method not found")),
         }
     }
@@ -198,6 +206,17 @@ impl State {
         Ok(result)
     }
 
+    fn send_file(&mut self, call: &Call, request: &Request, field: &str) -> Result<Value, Reply> {
+        let chat = self.chat(call)?;
+        let sent = upload::read(request).1.filter(|(name, _)| name == field);
+        let (_, file) = sent.ok_or_else(|| bad_request(&format!("there is no {field} in the request")))?;
+        let file =
+            upload::File { caption: call.param("caption").unwrap_or_default(), is_photo: field == "photo", ..file };
+        file.refusal().map_or(Ok(()), |cause| Err(bad_request(cause)))?;
+        self.files.push(file);
+        Ok(json!({ "message_id": 1_000_000 + self.files.len(), "chat": { "id": chat } }))
+    }
+
     fn chat(&self, call: &Call) -> Result<i64, Reply> {
         let asked = call.param("chat_id").filter(|id| !id.is_empty());
         let asked = asked.ok_or_else(|| bad_request("chat_id is empty"))?;
@@ -223,7 +242,7 @@ impl Call {
 fn params(request: &Request) -> Map<String, Value> {
     let content_type = request.header("Content-Type").unwrap_or_default();
     let mut pairs = request.query.clone();
-    let mut params = Map::new();
+    let mut params = upload::read(request).0;
     if content_type.starts_with("application/json") {
         params = serde_json::from_slice(&request.body).unwrap_or_default();
     } else if content_type.starts_with("application/x-www-form-urlencoded") {
