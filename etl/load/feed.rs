@@ -1,5 +1,7 @@
 //! Reads the inputs by the plan into sorted batches, on a thread of its own beside the writer.
 
+use std::path::PathBuf;
+
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
@@ -9,6 +11,7 @@ use super::decode::Records;
 use super::error::quote;
 use super::plan::{Plan, Route};
 use super::rejects::Reject;
+use super::sort::{SortError, Sorter};
 use super::source::{Memo, Pending};
 use super::types::{Misfit, Spelling};
 use super::write::Layout;
@@ -23,7 +26,7 @@ pub enum Part {
 
 /// Why feeding ended early.
 pub enum Stop {
-    /// A record does not fit a plan that was made from a sample.
+    /// A record does not fit a plan that was made from a sample, or the order that it began in.
     Misled,
     /// Nobody takes the parts any more.
     Abandoned,
@@ -40,6 +43,8 @@ pub struct Feed {
     pub plan: Plan,
     pub spelling: Spelling,
     pub max_rejects: u64,
+    /// Where rows may be sorted.
+    pub folder: PathBuf,
     pub parts: Sender<Part>,
 }
 
@@ -71,6 +76,8 @@ impl Feed {
             let layout = Layout::new(&self.plan.target, own_fields.collect());
             self.send(Part::Layout(layout.clone()))?;
             let mut batch = layout.batch();
+            // Passing rows through is a guess that their keys will not come again, and a final plan makes none.
+            let mut sorter = Sorter::new(&layout, &self.folder, !self.plan.is_final);
             for (route, Pending { input, skip, memo }) in routes.iter().zip(inputs.by_ref()) {
                 let mut records = input.open()?;
                 let mut seen = 0;
@@ -87,13 +94,15 @@ impl Feed {
                         rejected += 1;
                         self.reject(input.name(), &*records, fault, rejected)?;
                     } else if batch.is_full() {
-                        self.send_rows(&layout, batch)?;
+                        self.send_sorted(sorter.add(batch, false))?;
                         batch = layout.batch();
                     }
                 }
                 memos.extend(memo.map(|memo| Memo { records: seen, ..memo }));
             }
-            self.send_rows(&layout, batch)?;
+            self.send_sorted(sorter.add(batch, true))?;
+            let mut merge = sorter.merge().map_err(|error| self.unsorted(error))?;
+            while self.send_sorted(merge.next_batch())? {}
         }
         Ok(memos)
     }
@@ -144,11 +153,17 @@ impl Feed {
         Err(StepError::Abort(failure).into())
     }
 
-    fn send_rows(&self, layout: &Layout, mut batch: Batch) -> Result<(), Stop> {
-        layout.arrange(&mut batch);
+    fn unsorted(&self, error: SortError) -> Stop {
+        let SortError::Io(error) = error else { return Stop::Misled };
+        StepError::Retryable(format!("cannot sort the rows in {}: {error}", self.folder.display())).into()
+    }
+
+    /// Sends the batch that sorting gave, and says whether it gave one.
+    fn send_sorted(&self, sorted: Result<Option<Batch>, SortError>) -> Result<bool, Stop> {
+        let Some(batch) = sorted.map_err(|error| self.unsorted(error))? else { return Ok(false) };
         self.send(Part::Rows(batch))?;
         // Starting the next batch before the writer has taken this one would put three in memory.
-        Handle::current().block_on(self.parts.reserve()).map(drop).map_err(|_| Stop::Abandoned)
+        Handle::current().block_on(self.parts.reserve()).map(|_| true).map_err(|_| Stop::Abandoned)
     }
 
     fn send(&self, part: Part) -> Result<(), Stop> {

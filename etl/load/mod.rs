@@ -16,10 +16,13 @@ mod names;
 mod plan;
 mod progress;
 mod rejects;
+mod sort;
 mod source;
 mod survey;
 mod types;
 mod write;
+
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -82,8 +85,14 @@ pub enum Commit<'a> {
 }
 
 impl Load {
-    /// Loads what is due from `source`.
-    pub async fn run(&self, source: &dyn Source, database: &mut Database, commit: Commit<'_>) -> Result<Loaded> {
+    /// Loads what is due from `source`, with any temporary file in `folder`.
+    pub async fn run(
+        &self,
+        source: &dyn Source,
+        database: &mut Database,
+        folder: &Path,
+        commit: Commit<'_>,
+    ) -> Result<Loaded> {
         let mut sample = SAMPLE_RECORDS;
         loop {
             match commit {
@@ -91,7 +100,7 @@ impl Load {
                 Commit::With(_) => {}
                 Commit::Plain | Commit::Never => database.begin().await?,
             }
-            match self.attempt(source, database, sample).await {
+            match self.attempt(source, database, folder, sample).await {
                 Ok(Some(loaded)) => {
                     match commit {
                         Commit::With(receipt) => receipt.commit(database, &loaded).await?,
@@ -112,7 +121,13 @@ impl Load {
     }
 
     /// Writes inside the open transaction. `None` if a plan from `sample` records proved wrong.
-    async fn attempt(&self, source: &dyn Source, database: &mut Database, sample: u64) -> Result<Option<Loaded>> {
+    async fn attempt(
+        &self,
+        source: &dyn Source,
+        database: &mut Database,
+        folder: &Path,
+        sample: u64,
+    ) -> Result<Option<Loaded>> {
         database.lock(&format!("load {}", quote_table(&self.target.table))).await?;
         let table = Table::read(database, &self.target.table).await?;
         let history = History::read(database, &self.target, self.recipe(), table.exists()).await?;
@@ -130,7 +145,7 @@ impl Load {
         };
         let remarks = surveys.into_iter().filter_map(|(_, survey)| survey.remark).collect();
         let mut loaded = Loaded { remarks, columns: plan.fields.iter().map(describe).collect(), ..Loaded::default() };
-        let Some(memos) = self.transfer(database, plan, pending, &mut loaded).await? else { return Ok(None) };
+        let Some(memos) = self.transfer(database, folder, plan, pending, &mut loaded).await? else { return Ok(None) };
         if loaded.written.rows() == 0 && (self.target.mode == Mode::Replace || !table.exists()) {
             refuse!("every row is bad, starting with {}", loaded.rejects.first);
         }
@@ -144,13 +159,15 @@ impl Load {
     async fn transfer(
         &self,
         database: &mut Database,
+        folder: &Path,
         plan: Plan,
         inputs: Vec<Pending>,
         loaded: &mut Loaded,
     ) -> Result<Option<Vec<Memo>>> {
         let mut writer = Writer::begin(database, &plan.target, &plan.fields).await?;
         let (parts, mut incoming) = tokio::sync::mpsc::channel(1);
-        let feed = Feed { plan, spelling: self.spelling.clone(), max_rejects: self.max_rejects, parts };
+        let feed =
+            Feed { plan, spelling: self.spelling.clone(), max_rejects: self.max_rejects, folder: folder.into(), parts };
         let feeding = tokio::task::spawn_blocking(move || feed.run(inputs));
         let (mut rows, mut ticker) = (0, progress::Ticker::start());
         while let Some(part) = incoming.recv().await {

@@ -59,7 +59,8 @@ impl Plan {
                 known.extend(place.is_none().then(|| name.clone()));
                 let name = place.map_or(name, |place| known[place].clone());
                 let field = fields.iter().position(|field| field.name == name).unwrap_or_else(|| {
-                    fields.push(Field { name, kind: None });
+                    let is_loose = table.column(&name).is_some_and(|column| column.is_loose);
+                    fields.push(Field { name, kind: None, is_loose });
                     fields.len() - 1
                 });
                 let reader = Reader { kind: None, basis: Basis::Inferred, mark: None, order: None };

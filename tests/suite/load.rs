@@ -63,14 +63,37 @@ on_both_databases! {
         assert_contains(&loads(&sandbox, "a", first), "1 changed");
     }
 
-    fn the_last_row_wins_across_batches(backend) {
+    fn a_key_repeated_megabytes_apart_counts_once_and_its_last_row_wins(backend) {
+        let in_order: fn(u32) -> u32 = |n| n;
+        for order in [in_order, |n| n * 7 % 2500] {
+            let sandbox = inbox(backend, "key = 'id'");
+            let filler = "x".repeat(4000);
+            let file = |last| lines("id,n,filler", 2500, |n| format!("{},1,{filler}", order(n))) + last;
+            assert_contains(&loads(&sandbox, "a", file("0,2,y\n")), "2,501 rows (2,500 new, 1 repeated)");
+            let summary = loads(&sandbox, "a", file("0,2,y\n1,4,z\n1,3,z\n"));
+            assert_contains(&summary, "(0 new, 1 changed, 2,499 unchanged, 3 repeated)");
+            assert_eq!(sandbox.query("SELECT id, n, filler FROM t WHERE n > 1 ORDER BY id"), ["0|2|y", "1|3|z"]);
+            assert_eq!(sandbox.query("SELECT count(*) FROM t"), ["2500"]);
+        }
+    }
+
+    fn a_large_file_that_leaves_key_order_halfway_loads_whole(backend) {
+        for mode in ["upsert", "append"] {
+            let sandbox = inbox(backend, &format!("key = 'id'\nmode = '{mode}'"));
+            let filler = "x".repeat(4000);
+            let file = lines("id,filler", 3000, |n| format!("{},{filler}", n % 1500 * 2 + n / 1500));
+            assert_contains(&loads(&sandbox, "a", file), "3,000 rows (3,000 new)");
+            assert_eq!(sandbox.query("SELECT count(*), min(id), max(id) FROM t"), ["3000|0|2999"]);
+        }
+    }
+
+    fn the_last_row_wins_among_spellings_that_the_table_takes_for_one_key(backend) {
         let sandbox = inbox(backend, "key = 'id'");
-        let filler = "x".repeat(4000);
-        let file = |last| lines("id,n,filler", 2000, |n| format!("{n},1,{filler}")) + last;
-        assert_contains(&loads(&sandbox, "a", file("0,2,y\n")), "2,001 rows (2,000 new, 1 repeated)");
-        loads(&sandbox, "a", file("0,2,y\n1,3,z\n"));
-        assert_eq!(sandbox.query("SELECT id, n, filler FROM t WHERE n > 1 ORDER BY id"), ["0|2|y", "1|3|z"]);
-        assert_eq!(sandbox.query("SELECT count(*) FROM t"), ["2000"]);
+        let kind = if backend == Backend::Sqlite { "TEXT COLLATE NOCASE" } else { "uuid" };
+        sandbox.query(&format!("CREATE TABLE t (id {kind} PRIMARY KEY, n INTEGER)"));
+        let id = "abcdef00-0000-0000-0000-000000000000";
+        loads(&sandbox, "a", format!("id,n\n{id},1\n{},2\n", id.to_uppercase()));
+        assert_eq!(sandbox.query("SELECT n FROM t"), ["2"]);
     }
 
     fn an_append_takes_each_content_once_and_only_a_files_new_tail(backend) {

@@ -39,7 +39,7 @@ impl LoadStep {
                 return Ok(earlier);
             }
             let source = self.origin.gather(&self.dir, &self.load, context, &mut database).await?;
-            self.load.run(&*source, &mut database, commit).await
+            self.load.run(&*source, &mut database, context.data_dir(), commit).await
         };
         let loaded = loaded.await;
         database.close().await;

@@ -30,6 +30,7 @@ pub struct Spelling {
 }
 
 impl Spelling {
+    #[inline]
     fn is_null(&self, text: &str) -> bool {
         text.is_empty() || self.nulls.iter().any(|null| null == text)
     }

@@ -1,7 +1,7 @@
 //! Counts what a column's cells could be, and draws its type and spelling from the counts.
 
 use super::Spelling;
-use super::number::{Mark, Number};
+use super::number::{self, Mark, Number};
 use super::time::{DateOrder, Written, iso_date};
 use crate::load::cell::{Cell, Type};
 
@@ -81,7 +81,12 @@ impl Profile {
         if spelling.is_null(text) {
             return;
         }
-        if is_placeholder(text) {
+        // The common numbers, quickly. With three places, the point could be grouping thousands.
+        if let Some((_, places @ (0..=2 | 4..))) = number::simple(text, Some(Mark::Point)) {
+            self.numbers += 1;
+            self.needs[Mark::Point as usize].fraction |= places > 0;
+            vote(&mut self.mark_votes, [true, places == 0]);
+        } else if is_placeholder(text) {
             self.placeholders += 1;
         } else if iso_date(text).is_some() {
             self.times += 1;

@@ -78,8 +78,35 @@ pub struct Reader {
 }
 
 impl Reader {
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+        match self.read_plain(cell, spelling) {
+            Some(cell) => Ok(cell),
+            None => self.read_any(cell, spelling, scratch),
+        }
+    }
+
+    /// The commonest cells, at a fraction of the cost of `read_any`, which would give the same.
+    #[inline(always)]
+    fn read_plain<'a>(&self, cell: Cell<'a>, spelling: &Spelling) -> Option<Cell<'a>> {
+        match (cell, self.kind?) {
+            (Cell::Integer(_) | Cell::Float(_), _) if !spelling.nulls.is_empty() => None,
+            (Cell::Integer(_), Type::Integer) => Some(cell),
+            (Cell::Float(float), Type::Float) if float.is_finite() => Some(cell),
+            (Cell::Spelled(text) | Cell::Text(text), kind) => match kind {
+                Type::Text if !text.is_empty() => Some(Cell::Text(text)),
+                _ if spelling.is_null(text) => None,
+                Type::Integer => number::simple(text, None).map(|(digits, _)| Cell::Integer(digits)),
+                Type::Float => number::simple(text, self.mark).map(|simple| Cell::Float(number::simple_float(simple))),
+                Type::Date => time::iso_date(text).map(Cell::Date),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn read_any<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
         match (cell, self.kind) {
             (Cell::Null | Cell::Spelled(""), _) => Ok(Cell::Null),
             (Cell::Spelled(text) | Cell::Text(text), Some(Type::Text)) => Ok(Cell::Text(text)),
@@ -134,11 +161,6 @@ impl Reader {
 
     #[inline]
     fn number<'a>(&self, text: &str, kind: Type, scratch: &'a mut String) -> Read<'a> {
-        match (number::simple(text, self.mark), kind) {
-            (Some((digits, 0)), Type::Integer) => return Ok(Cell::Integer(digits)),
-            (Some(simple), Type::Float) => return Ok(Cell::Float(number::simple_float(simple))),
-            _ => {}
-        }
         let mark = self.mark.or((!text.contains(['.', ','])).then_some(Mark::Point));
         let Some(number) = mark.and_then(|mark| Number::read(text, mark, scratch)) else {
             let reads = |mark| Number::read(text, mark, &mut String::new()).is_some();

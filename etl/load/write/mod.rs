@@ -2,6 +2,7 @@
 //!
 //! It creates the table, its key and any new column. After an error the caller must roll back.
 
+mod bound;
 mod postgres;
 mod sqlite;
 mod table;
@@ -40,6 +41,8 @@ pub struct Field {
     pub name: String,
     /// `None` while it has had no value, which leaves its type for a later load to settle.
     pub kind: Option<Type>,
+    /// As for `Column`.
+    pub is_loose: bool,
 }
 
 /// What became of the rows written. Each is counted once.
@@ -69,6 +72,8 @@ pub struct Layout {
     key: Vec<usize>,
     /// A row takes the place of one with its key.
     merges: bool,
+    /// Rows come in key order, and with `merges` each key comes once.
+    sorts: bool,
 }
 
 impl Layout {
@@ -77,16 +82,22 @@ impl Layout {
         let place = |name: &String| fields.iter().position(|field| field.name == *name).expect("a field for each key");
         let key: Vec<_> = target.key.iter().map(place).collect();
         let merges = !key.is_empty() && target.mode != Mode::Append;
-        Self { table: quote_table(&target.table), fields, key, merges }
+        // Sorting would reorder two spellings of one key, such as 1.0 and 1.00, and let the wrong one win.
+        let is_exact = |field: &Field| !field.is_loose && field.kind != Some(Type::Decimal);
+        let sorts = !key.is_empty() && key.iter().all(|&place| is_exact(&fields[place]));
+        Self { table: quote_table(&target.table), fields, key, merges, sorts }
     }
 
     pub fn batch(&self) -> Batch {
-        Batch::new(self.fields.len())
+        Batch::new(self.fields.len(), if self.sorts { self.key.clone() } else { Vec::new() })
     }
 
-    /// Puts a batch in key order. The writer does it, unless another thread has saved it the time.
-    pub fn arrange(&self, batch: &mut Batch) {
-        batch.arrange(&self.key, self.merges);
+    pub fn merges(&self) -> bool {
+        self.merges
+    }
+
+    pub fn sorts(&self) -> bool {
+        self.sorts
     }
 
     fn name(&self, place: usize) -> String {
@@ -157,14 +168,16 @@ impl Writer {
     /// The next batches have only some of the fields. An upsert leaves the others as they are.
     pub async fn switch(&mut self, database: &mut Database, layout: Layout) -> Result<()> {
         self.flush(database).await?;
-        self.layout = layout;
+        // Sorted rows have each key once, so in an empty table they meet no other.
+        let meets_rows = !(self.began_empty && self.rows == 0 && layout.sorts);
+        self.layout = Layout { merges: layout.merges && meets_rows, ..layout };
         Ok(())
     }
 
-    pub async fn write(&mut self, database: &mut Database, mut batch: Batch) -> Result<()> {
-        self.layout.arrange(&mut batch);
+    /// Takes a batch that has been through the layout's `Sorter`.
+    pub async fn write(&mut self, database: &mut Database, batch: Batch) -> Result<()> {
         self.rows += batch.pushed() as u64;
-        self.written.repeated += (batch.pushed() - batch.rows().len()) as u64;
+        self.written.repeated += batch.repeated as u64;
         let done = if database.is_postgres() {
             self.copy(database, &batch).await
         } else {

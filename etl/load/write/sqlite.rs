@@ -1,22 +1,19 @@
 //! Writes batches to SQLite through its own handle, as sqlx would cross a thread for each statement.
 
-use std::io::Write as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use chrono::{Datelike, NaiveDate};
+use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
-use rusqlite::types::{ToSqlOutput, ValueRef};
-use rusqlite::{Connection, Statement};
 
+use super::bound::Bound;
 use super::{Layout, Written, join};
 use crate::db::{Backend, Database, Result};
 use crate::load::batch::Batch;
-use crate::load::cell::Cell;
 
 /// About 50 rows of bars; longer statements are no faster.
 const VALUES_PER_STATEMENT: usize = 400;
-/// Holds the index pages that one sorted batch leaves for the next.
+/// Spares most of the reads for a key that is not sorted, and for a table's other indexes.
 const CACHE_KIB: i64 = 8 << 10;
 
 pub async fn write(database: &mut Database, layout: &Layout, batch: &Batch, written: &mut Written) -> Result<()> {
@@ -41,15 +38,14 @@ fn insert(connection: &Connection, layout: &Layout, batch: &Batch) -> rusqlite::
         counter.fetch_add(1, Relaxed);
         Ok(true)
     })?;
-    let per_statement = (VALUES_PER_STATEMENT / batch.width()).max(1);
-    let (whole, rest) = batch.rows().split_at(batch.rows().len() / per_statement * per_statement);
+    let per_statement = (VALUES_PER_STATEMENT / layout.fields.len()).max(1);
+    let mut rows = batch.rows();
     let mut touched = 0;
-    let mut scratch = Vec::new();
-    for (rows, count) in [(whole, per_statement), (rest, rest.len())].into_iter().filter(|(rows, _)| !rows.is_empty()) {
-        let mut statement = connection.prepare(&sql(layout, count))?;
-        for rows in rows.chunks(count) {
-            bind(&mut statement, batch, rows, &mut scratch)?;
-            touched += statement.raw_execute()? as u64;
+    while rows.len() > 0 {
+        let count = rows.len().min(per_statement);
+        let mut statement = Bound::prepare(connection, &sql(layout, count))?;
+        while rows.len() >= count {
+            touched += statement.execute(rows.by_ref().take(count))?;
         }
     }
     Ok((touched, changed.load(Relaxed)))
@@ -69,50 +65,4 @@ fn sql(layout: &Layout, rows: usize) -> String {
         }
     }
     sql
-}
-
-fn bind(statement: &mut Statement<'_>, batch: &Batch, rows: &[u32], scratch: &mut Vec<u8>) -> rusqlite::Result<()> {
-    let mut parameter = 0;
-    for &row in rows {
-        for column in 0..batch.width() {
-            let date;
-            let value = match batch.cell(row, column) {
-                Cell::Null => ValueRef::Null,
-                Cell::Integer(number) => ValueRef::Integer(number),
-                Cell::Float(number) => ValueRef::Real(number),
-                Cell::Boolean(truth) => ValueRef::Integer(truth.into()),
-                Cell::Spelled(text) | Cell::Text(text) | Cell::Decimal(text) => ValueRef::Text(text.as_bytes()),
-                Cell::Date(day) if (0..=9999).contains(&day.year()) => {
-                    date = iso(day);
-                    ValueRef::Text(&date)
-                }
-                time => {
-                    scratch.clear();
-                    write!(scratch, "{time}").expect("a vector takes any bytes");
-                    ValueRef::Text(scratch)
-                }
-            };
-            parameter += 1;
-            statement.raw_bind_parameter(parameter, ToSqlOutput::Borrowed(value))?;
-        }
-    }
-    Ok(())
-}
-
-/// As `Display` spells it, at a fraction of the cost.
-fn iso(date: NaiveDate) -> [u8; 10] {
-    let (y, m, d) = (date.year() as u32, date.month(), date.day());
-    let digit = |number: u32| b'0' + (number % 10) as u8;
-    [
-        digit(y / 1000),
-        digit(y / 100),
-        digit(y / 10),
-        digit(y),
-        b'-',
-        digit(m / 10),
-        digit(m),
-        b'-',
-        digit(d / 10),
-        digit(d),
-    ]
 }

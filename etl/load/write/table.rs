@@ -11,8 +11,12 @@ const UNTYPED: &str = "etld sets the type of this column when its first value ar
 /// PostgreSQL would cut a longer name short without an error.
 const MAX_NAME_BYTES: usize = 63;
 
-/// Each query gives name, type, whether a value is required, the type to cast to, and comment.
-const SQLITE_COLUMNS: &str = "SELECT name, lower(type), \"notnull\", '', '' FROM pragma_table_info($1)";
+/// Each query gives name, type, whether a value is required, the type to cast to, comment, and looseness.
+const SQLITE_COLUMNS: &str = "
+    SELECT name, lower(type), \"notnull\", '', '',
+        -- SQLite does not list a column's collation.
+        EXISTS (SELECT 1 FROM sqlite_schema WHERE tbl_name = $1 COLLATE NOCASE AND sql LIKE '%collate%')
+    FROM pragma_table_info($1)";
 const POSTGRES_COLUMNS: &str = "
     SELECT attname::text,
         CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END,
@@ -20,7 +24,10 @@ const POSTGRES_COLUMNS: &str = "
         -- A cast to varchar(n) would cut text short where an assignment refuses it.
         CASE typcategory WHEN 'S' THEN 'text' WHEN 'N' THEN format_type(atttypid, atttypmod)
             WHEN 'D' THEN format_type(atttypid, atttypmod) ELSE format_type(atttypid, -1) END,
-        col_description(attrelid, attnum)
+        col_description(attrelid, attnum),
+        (EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic)
+            OR NOT (typname IN ('text', 'varchar', 'int2', 'int4', 'int8', 'float8', 'bool', 'date')
+                OR (typname IN ('timestamp', 'timestamptz') AND atttypmod IN (-1, 6))))::int
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
@@ -47,6 +54,8 @@ pub struct Column {
     pub kind: Option<Type>,
     pub required: bool,
     pub limit: Limit,
+    /// It may take values that differ for equal, as a column that ignores letter case does.
+    pub is_loose: bool,
     /// What PostgreSQL must cast a value to before it is stored or compared.
     pub(super) cast: String,
 }
@@ -84,7 +93,10 @@ impl Table {
             let (kind, limit) = if postgres { postgres_type(&declared) } else { (sqlite_type(&declared), Limit::None) };
             let kind = kind.filter(|_| row[4].as_text() != Some(UNTYPED));
             let required = row[2] == Value::Integer(1);
-            Column { name: row[0].to_string(), kind, required, limit, cast: row[3].to_string() }
+            // Under any other name of type, SQLite stores text that looks like a number as that number.
+            let keeps_text = postgres || ["text", "char", "clob"].iter().any(|sign| declared.contains(sign));
+            let is_loose = row[5] == Value::Integer(1) || (kind == Some(Type::Text) && !keeps_text);
+            Column { name: row[0].to_string(), kind, required, limit, is_loose, cast: row[3].to_string() }
         });
         let mut indexes = BTreeMap::<_, BTreeSet<_>>::new();
         for row in database.query(keys, &name).await? {
@@ -111,7 +123,8 @@ impl Table {
         if !postgres && !layout.key.is_empty() {
             parts.push(format!("PRIMARY KEY ({})", layout.key_names()));
         }
-        database.batch(&format!("CREATE TABLE {} ({})", layout.table, parts.join(", "))).await?;
+        let storage = if !postgres && suits_one_tree(layout) { " WITHOUT ROWID" } else { "" };
+        database.batch(&format!("CREATE TABLE {} ({}){storage}", layout.table, parts.join(", "))).await?;
         for field in layout.fields.iter().filter(|field| field.kind.is_none()) {
             mark_untyped(database, layout, field).await?;
         }
@@ -151,6 +164,16 @@ impl Table {
         }
         Ok(added)
     }
+}
+
+/// Whether SQLite should keep the rows in the key's own B-tree, which is smaller and quicker for
+/// short rows only. A lone integer key is the rowid, and so has that already.
+fn suits_one_tree(layout: &Layout) -> bool {
+    const MOST_FIELDS: usize = 20;
+    let kind = |place: usize| layout.fields[place].kind;
+    let is_rowid = matches!(layout.key[..], [only] if kind(only) == Some(Type::Integer));
+    let is_short = layout.values().all(|place| kind(place).is_some_and(|kind| kind != Type::Text));
+    layout.sorts && !is_rowid && is_short && layout.fields.len() <= MOST_FIELDS
 }
 
 /// Sets or clears the comment, as the field's type is open or settled.
