@@ -57,7 +57,7 @@ impl Value {
     }
 
     /// The value as PostgreSQL source, quoted so that it can only be a value.
-    pub(super) fn postgres_literal(&self) -> String {
+    pub(crate) fn postgres_literal(&self) -> String {
         let cast = match self {
             Self::Null => return "NULL".to_owned(),
             Self::Boolean(_) => "::boolean",

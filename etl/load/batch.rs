@@ -8,7 +8,7 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime};
 use super::cell::Cell;
 
 /// Two are in memory at a time.
-const FULL_BYTES: usize = 4 << 20;
+pub const FULL_BYTES: usize = 4 << 20;
 
 // The byte that a packed cell starts with.
 const NULL: u8 = 0;
@@ -184,6 +184,21 @@ pub enum Stored<'a> {
     Instant(NaiveDateTime),
 }
 
+impl<'a> From<Stored<'a>> for Cell<'a> {
+    fn from(stored: Stored<'a>) -> Self {
+        match stored {
+            Stored::Null => Cell::Null,
+            Stored::Text(text) => Cell::Text(str::from_utf8(text).expect("packed text")),
+            Stored::Integer(number) => Cell::Integer(number),
+            Stored::Float(number) => Cell::Float(number),
+            Stored::Boolean(truth) => Cell::Boolean(truth),
+            Stored::Date(date) => Cell::Date(date),
+            Stored::Timestamp(time) => Cell::Timestamp(time),
+            Stored::Instant(time) => Cell::Instant(time),
+        }
+    }
+}
+
 impl<'a> Row<'a> {
     pub fn cells(self) -> Cells<'a> {
         Cells(self.packed)
@@ -255,17 +270,6 @@ mod tests {
         [Cell::Text(text), Cell::Integer(*integer), Cell::Float(*float), Cell::Date(date), Cell::Instant(time)]
     }
 
-    fn unpacked(stored: Stored<'_>) -> Cell<'_> {
-        match stored {
-            Stored::Text(text) => Cell::Text(str::from_utf8(text).unwrap()),
-            Stored::Integer(number) => Cell::Integer(number),
-            Stored::Float(number) => Cell::Float(number),
-            Stored::Date(date) => Cell::Date(date),
-            Stored::Instant(time) => Cell::Instant(time),
-            _ => panic!("no such cell was pushed"),
-        }
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 2000, failure_persistence: None, ..Default::default() })]
 
@@ -278,7 +282,7 @@ mod tests {
                 batch.end_row();
             }
             let packed: Vec<_> = batch.rows().collect();
-            prop_assert_eq!(packed[1].cells().map(unpacked).collect::<Vec<_>>(), rows[1]);
+            prop_assert_eq!(packed[1].cells().map(Cell::from).collect::<Vec<_>>(), rows[1]);
             let [first, second] = rows.map(|row| key.map(|column| row[column]));
             prop_assert_eq!(packed[0].key.partial_cmp(packed[1].key), first.partial_cmp(&second));
         }

@@ -77,6 +77,20 @@ on_both_databases! {
         }
     }
 
+    fn a_large_reload_changes_just_the_rows_that_differ_whatever_the_order_of_the_index(backend) {
+        for index in ["name, day", "day, name"] {
+            let sandbox = inbox(backend, "key = ['name', 'day']");
+            sandbox.query(&format!("CREATE TABLE t (name TEXT, day DATE, n INTEGER, filler TEXT, UNIQUE ({index}))"));
+            let filler = "x".repeat(4000);
+            let row = |n: u32, value: &str| format!("o'\\{n:04},2026-01-02,{value},{filler}");
+            let file = |count, value: fn(u32) -> &'static str| lines("name,day,n,filler", count, |n| row(n, value(n)));
+            loads(&sandbox, "a", file(2500, |_| "0"));
+            let summary = loads(&sandbox, "a", file(2510, |n| if n % 100 == 50 { "" } else { "0" }));
+            assert_contains(&summary, "(10 new, 25 changed, 2,475 unchanged)");
+            assert_eq!(sandbox.query("SELECT count(*), count(n) FROM t"), ["2510|2485"]);
+        }
+    }
+
     fn a_large_file_that_leaves_key_order_halfway_loads_whole(backend) {
         for mode in ["upsert", "append"] {
             let sandbox = inbox(backend, &format!("key = 'id'\nmode = '{mode}'"));

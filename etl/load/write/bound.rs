@@ -83,7 +83,6 @@ unsafe fn bind(statement: *mut ffi::sqlite3_stmt, parameter: c_int, cell: Stored
         let text = |text: &[u8], lifetime| {
             ffi::sqlite3_bind_text(statement, parameter, text.as_ptr().cast(), text.len() as c_int, lifetime)
         };
-        let copied = |cell: Cell<'_>| text(cell.to_string().as_bytes(), ffi::SQLITE_TRANSIENT());
         match cell {
             Stored::Null => ffi::sqlite3_bind_null(statement, parameter),
             Stored::Integer(number) => ffi::sqlite3_bind_int64(statement, parameter, number),
@@ -94,9 +93,9 @@ unsafe fn bind(statement: *mut ffi::sqlite3_stmt, parameter: c_int, cell: Stored
                 *date = iso(day);
                 text(date, ffi::SQLITE_STATIC())
             }
-            Stored::Date(day) => copied(Cell::Date(day)),
-            Stored::Timestamp(time) => copied(Cell::Timestamp(time)),
-            Stored::Instant(time) => copied(Cell::Instant(time)),
+            Stored::Date(_) | Stored::Timestamp(_) | Stored::Instant(_) => {
+                text(Cell::from(cell).to_string().as_bytes(), ffi::SQLITE_TRANSIENT())
+            }
         }
     }
 }

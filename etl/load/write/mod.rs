@@ -4,6 +4,7 @@
 
 mod bound;
 mod postgres;
+mod sift;
 mod sqlite;
 mod table;
 
@@ -193,7 +194,7 @@ impl Writer {
                 postgres::Copy::begin(database, &self.layout, &self.table, std::mem::take(&mut self.keyless)).await?
             }
         };
-        self.copy.insert(copy).write(database, batch).await
+        self.copy.insert(copy).write(database, &self.layout, batch).await
     }
 
     async fn flush(&mut self, database: &mut Database) -> Result<()> {

@@ -4,14 +4,15 @@
 use chrono::{Datelike, NaiveDate, NaiveTime};
 
 use super::table::{Table, postgres_name};
-use super::{Layout, Written, join};
+use super::{Layout, Written, join, sift};
 use crate::db::{Backend, Database, Result};
-use crate::load::batch::{Batch, Stored};
+use crate::load::batch::{Batch, Row, Stored};
 use crate::load::cell::Type;
 
 const STAGE: &str = "pg_temp._etld_stage";
 /// Numbers rows that were not sorted, so that a key's last one can win.
 const SERIAL: &str = "_etld_row";
+pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const EPOCH: NaiveDate = NaiveDate::from_ymd_opt(2000, 1, 1).unwrap();
 const SEND_BYTES: usize = 128 << 10;
 
@@ -24,11 +25,13 @@ pub struct Copy {
     builds_key: bool,
     width: usize,
     numbered: bool,
+    /// Looking for unchanged rows has paid so far.
+    sifts: bool,
     rows: u64,
 }
 
 /// The type that a field travels as. A decimal goes as text, and is cast.
-fn sent_as(kind: Option<Type>) -> &'static str {
+pub fn sent_as(kind: Option<Type>) -> &'static str {
     postgres_name(kind.filter(|&kind| kind != Type::Decimal))
 }
 
@@ -55,17 +58,25 @@ impl Copy {
             format!("COPY {STAGE} FROM STDIN (FORMAT binary)")
         };
         let (casts, width) = ((!direct).then_some(casts), layout.fields.len() + usize::from(numbered));
-        Ok(Self { statement, casts, builds_key: direct && keyless, width, numbered, rows: 0 })
+        let sifts = layout.merges && layout.sorts;
+        Ok(Self { statement, casts, builds_key: direct && keyless, width, numbered, sifts, rows: 0 })
     }
 
     /// Each batch is a COPY of its own, which leaves the connection free in between.
-    pub async fn write(&mut self, database: &mut Database, batch: &Batch) -> Result<()> {
+    pub async fn write(&mut self, database: &mut Database, layout: &Layout, batch: &Batch) -> Result<()> {
+        let mut differs = vec![true; batch.rows().len()];
+        // A load of less than a batch is merged quickly as it is.
+        if self.sifts && (self.rows > 0 || batch.is_full()) {
+            differs = sift::differing(database, layout, batch).await?;
+            let unchanged = differs.iter().filter(|&&differs| !differs).count();
+            self.sifts = unchanged * 3 >= differs.len();
+            self.rows += unchanged as u64;
+        }
         let Backend::Postgres(connection) = &mut database.backend else { unreachable!("the writer chose by backend") };
         let mut copy = connection.copy_in_raw(&self.statement).await?;
-        let mut bytes = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
-        for row in batch.rows() {
-            bytes.extend_from_slice(&(self.width as i16).to_be_bytes());
-            row.cells().for_each(|cell| encode(cell, &mut bytes));
+        let mut bytes = HEADER.to_vec();
+        for (row, _) in batch.rows().zip(differs).filter(|&(_, differs)| differs) {
+            encode_row(row, self.width, &mut bytes);
             self.rows += 1;
             if self.numbered {
                 encode(Stored::Integer(self.rows as i64), &mut bytes);
@@ -147,6 +158,11 @@ fn merge(layout: &Layout, casts: &[String], values: &str, numbered: bool) -> Str
             (SELECT count(*) FROM _etld_differing) - count(*)
         FROM _etld_latest"
     )
+}
+
+pub fn encode_row(row: Row<'_>, width: usize, bytes: &mut Vec<u8>) {
+    bytes.extend_from_slice(&(width as i16).to_be_bytes());
+    row.cells().for_each(|cell| encode(cell, bytes));
 }
 
 #[inline(always)]
