@@ -26,7 +26,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use cell::Type;
+pub use cell::{Cell, Type};
 pub use decode::{AnyFormat, Csv, Format, Records, Syntax};
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
 pub use source::{

@@ -110,8 +110,11 @@ impl Store<'_> {
         let kinds =
             [Type::Text, Type::Date, Type::Float, Type::Float, Type::Float, Type::Float, Type::Float, Type::Integer];
         let names = ["symbol", "date", "open", "high", "low", "close", "adj_close", "volume"];
-        let fields: Vec<Field> =
-            names.iter().zip(kinds).map(|(name, kind)| Field { name: name.to_string(), kind: Some(kind) }).collect();
+        let fields: Vec<Field> = names
+            .iter()
+            .zip(kinds)
+            .map(|(name, kind)| Field { name: name.to_string(), kind: Some(kind), is_loose: false })
+            .collect();
         let target =
             Target { table: self.table.to_owned(), key: vec!["symbol".into(), "date".into()], mode: Mode::Upsert };
         let mut batch = Layout::new(&target, fields.clone()).batch();
@@ -125,6 +128,7 @@ impl Store<'_> {
                 .for_each(|cell| batch.push(cell));
             batch.end_row();
         }
+        batch.sort(true);
         let mut writer = Writer::begin(self.database, &target, &fields).await?;
         writer.write(self.database, batch).await?;
         let written = writer.finish(self.database).await?;

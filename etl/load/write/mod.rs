@@ -175,7 +175,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Takes a batch that has been through the layout's `Sorter`.
+    /// Takes a sorted batch. No key may be in two batches of one layout, which a `Sorter` sees to.
     pub async fn write(&mut self, database: &mut Database, batch: Batch) -> Result<()> {
         self.rows += batch.pushed() as u64;
         self.written.repeated += batch.repeated as u64;
