@@ -32,6 +32,7 @@ mod load;
 mod market;
 mod pipeline;
 
+mod journal;
 mod kinds;
 mod outbox;
 mod summary;
@@ -40,6 +41,8 @@ mod worker;
 mod runner;
 
 mod ops;
+
+mod bot;
 
 mod daemon;
 mod supervisor;

@@ -97,7 +97,7 @@ impl Project {
                 }
                 Ok(Rc::new(pipeline))
             })?;
-            if pipelines.is_empty() {
+            if pipelines.is_empty() && settings.journal.is_none() {
                 return Err(keys.missing_table("pipeline"));
             }
             Ok(Self { settings, pipelines })
@@ -112,6 +112,7 @@ impl Project {
     pub fn choose(&self, name: Option<&str>) -> Result<&Rc<Pipeline>, ConfigError> {
         let names = self.pipelines.iter().map(|pipeline| pipeline.name.as_str());
         match (name, self.pipelines.as_slice()) {
+            (_, []) => Err(ConfigError("the config has no pipeline".to_owned())),
             (None, [only]) => Ok(only),
             (None, _) => Err(ConfigError(format!("name a pipeline: {}", names.collect::<Vec<_>>().join(", ")))),
             (Some(name), _) => self
@@ -124,8 +125,7 @@ impl Project {
 impl Pipeline {
     fn read(keys: &mut Keys, registry: &Registry) -> Result<Self, KeyError> {
         let name = read_name(keys)?;
-        let zone = keys.setting("timezone")?.map_or(Ok(chrono_tz::UTC), |zone| schedule::parse_zone(&zone));
-        let zone = zone.map_err(|cause| keys.error("timezone", cause))?;
+        let zone = config::zone(keys)?;
         let expression = keys.setting("schedule")?.unwrap_or_else(|| schedule::DEFAULT.to_owned());
         let mut pipeline = Self {
             name,

@@ -94,10 +94,7 @@ impl Schedule {
     }
 
     pub fn start_of(&self, date: NaiveDate) -> Instant {
-        // Where the clocks change at midnight, a day may have no 00:00.
-        let mut hours =
-            (0..24).filter_map(|hour| date.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.zone).earliest());
-        hours.next().map_or(date.and_time(chrono::NaiveTime::MIN).and_utc(), |start| start.to_utc())
+        start_of_day(self.zone, date)
     }
 
     pub fn local(&self, instant: Instant) -> DateTime<Tz> {
@@ -153,6 +150,12 @@ impl From<Schedule> for (String, Tz) {
     fn from(schedule: Schedule) -> Self {
         (schedule.expression, schedule.zone)
     }
+}
+
+pub fn start_of_day(zone: Tz, date: NaiveDate) -> Instant {
+    // Where the clocks change at midnight, a day may have no 00:00.
+    let mut hours = (0..24).filter_map(|hour| date.and_hms_opt(hour, 0, 0)?.and_local_timezone(zone).earliest());
+    hours.next().map_or(date.and_time(chrono::NaiveTime::MIN).and_utc(), |start| start.to_utc())
 }
 
 /// Reads an IANA zone name, in any letter case.

@@ -14,6 +14,7 @@ use crate::config::{self, ConfigError, TelegramSettings};
 use crate::message::{Attachment, Markup, Message};
 use crate::{http, redact};
 
+pub const MAX_DOWNLOAD_BYTES: usize = 20 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,10 +29,14 @@ pub enum TelegramError {
     /// Other content may get through.
     #[error("Telegram answers \"{0}\"")]
     Content(String),
+    /// Another program is taking this bot's updates.
+    #[error("Telegram answers \"{0}\"")]
+    Conflict(String),
     #[error("Telegram cannot be reached: {0}")]
     Transient(String),
 }
 
+#[derive(Clone)]
 pub struct Bot {
     api: String,
     token: String,
@@ -54,14 +59,32 @@ impl Telegram {
         let chat = config::variable("TELEGRAM_CHAT_ID").ok_or_else(|| ConfigError(missing.into()))?;
         Ok(Some(Self { bot, chat }))
     }
+
+    /// The journal's own bot and chat, each where it has one.
+    pub fn for_journal() -> Result<Self, ConfigError> {
+        let refuse = |cause: &str| ConfigError(format!("[journal] {cause}"));
+        let bot = Bot::from_variables(config::TOKEN_VARIABLES[1])?.or(Bot::from_environment()?);
+        let bot = bot.ok_or_else(|| refuse("needs a bot; set TELEGRAM_BOT_TOKEN, or JOURNAL_BOT_TOKEN"))?;
+        let chat = config::variable("JOURNAL_CHAT_ID").or_else(|| config::variable("TELEGRAM_CHAT_ID"));
+        // Only a private chat has a positive id.
+        let chat = chat
+            .filter(|chat| chat.parse::<u64>().is_ok())
+            .ok_or_else(|| refuse("is for a private chat only; set JOURNAL_CHAT_ID to yours"))?;
+        Ok(Self { bot, chat })
+    }
 }
 
 impl Bot {
     pub fn from_environment() -> Result<Option<Self>, ConfigError> {
-        let token = match config::TOKEN_VARIABLES.map(config::variable) {
+        Self::from_variables(config::TOKEN_VARIABLES[0])
+    }
+
+    /// `names` are of the token's variable, and of the one for a file that holds it.
+    fn from_variables(names: [&str; 2]) -> Result<Option<Self>, ConfigError> {
+        let token = match names.map(config::variable) {
             [Some(token), _] => token,
             [None, Some(path)] => config::read_text(path.as_ref())
-                .map_err(|error| ConfigError(format!("cannot read TELEGRAM_BOT_TOKEN_FILE {path}: {error}")))?,
+                .map_err(|error| ConfigError(format!("cannot read {} {path}: {error}", names[1])))?,
             [None, None] => return Ok(None),
         };
         let token = token.trim().to_owned();
@@ -82,6 +105,11 @@ impl Bot {
         Ok(Some(Self { api: api.trim_end_matches('/').to_owned(), token, client: RefCell::default(), rotate }))
     }
 
+    /// The token's public half.
+    pub fn id(&self) -> &str {
+        self.token.split(':').next().unwrap_or_default()
+    }
+
     pub fn rotate_every(&self, period: Duration) {
         self.rotate.set(period);
     }
@@ -91,6 +119,11 @@ impl Bot {
             json!({"chat_id": chat, "text": message.render(markup), "link_preview_options": {"is_disabled": true}});
         if markup == Markup::Html {
             parameters["parse_mode"] = "HTML".into();
+        }
+        if markup == Markup::Html && !message.buttons.is_empty() {
+            let row: Vec<Value> =
+                message.buttons.iter().map(|(text, data)| json!({"text": text, "callback_data": data})).collect();
+            parameters["reply_markup"] = json!({"inline_keyboard": [row]});
         }
         self.call("sendMessage", &parameters).await.map(drop)
     }
@@ -107,6 +140,33 @@ impl Bot {
         self.exchange(self.request(method)?.timeout(UPLOAD_TIMEOUT).multipart(form.part(field, content)))
             .await
             .map(drop)
+    }
+
+    /// A file that a user sent, whole.
+    pub async fn download(&self, file_id: &str) -> Result<Vec<u8>, TelegramError> {
+        let file = self.call("getFile", &json!({"file_id": file_id})).await?;
+        let path =
+            file["file_path"].as_str().ok_or_else(|| TelegramError::Content("the file has no path".to_owned()))?;
+        let request = self.client()?.get(format!("{}/file/bot{}/{path}", self.api, self.token)).timeout(TIMEOUT * 4);
+        let response = request
+            .send()
+            .await
+            .and_then(|response| response.error_for_status())
+            .map_err(|error| self.transport_failed(error))?;
+        let bytes = http::read_limited(response, MAX_DOWNLOAD_BYTES).await.map_err(|error| {
+            self.client.take();
+            if error.transient {
+                TelegramError::Transient("the download broke off".to_owned())
+            } else {
+                TelegramError::Content("the file is too big".to_owned())
+            }
+        })?;
+        match file["file_size"].as_u64() {
+            size if bytes.is_empty() || size.is_some_and(|size| size != bytes.len() as u64) => {
+                Err(TelegramError::Transient("the download has the wrong size".to_owned()))
+            }
+            _ => Ok(bytes),
+        }
     }
 
     /// Calls a method and returns its result.
@@ -166,6 +226,7 @@ fn classify(status: u16, reply: &Value) -> TelegramError {
         403 => "unblock the bot and send it /start, or add it to the group again",
         400 if says(&["chat not found", "chat_id is empty"]) => "check TELEGRAM_CHAT_ID, and send the bot /start",
         400 if says(&["rights", "topic_closed"]) => "ask an admin of the chat to let the bot post",
+        409 => return TelegramError::Conflict(answer),
         400 | 413 => return TelegramError::Content(answer),
         _ => return TelegramError::Transient(answer),
     };

@@ -19,7 +19,10 @@ impl Target {
         let project = invocation.project()?;
         let (name, ledger) =
             (&project.choose(self.pipeline.as_deref())?.name, Ledger::new(project.settings.ledger.clone()));
-        let Some(mut run) = control::cancel(&ledger, name).await? else {
+        let mut session = ledger.write().await?;
+        let running = control::cancel(&mut session, name).await?;
+        session.commit().await?;
+        let Some(mut run) = running else {
             print(format!("{name} is not running"));
             return Ok(());
         };
@@ -42,13 +45,11 @@ impl Target {
     pub(super) async fn set_paused(self, invocation: &Invocation, paused: bool) -> Result<()> {
         let project = invocation.project()?;
         let name = &project.choose(self.pipeline.as_deref())?.name;
-        let changed = control::set_paused(&Ledger::new(project.settings.ledger.clone()), name, paused).await?;
-        print(match (paused, changed) {
-            (true, true) => format!("{name} is paused: its slots are skipped until `etld unpause {name}`"),
-            (true, false) => format!("{name} was already paused"),
-            (false, true) => format!("{name} runs on schedule again"),
-            (false, false) => format!("{name} was not paused"),
-        });
+        let ledger = Ledger::new(project.settings.ledger.clone());
+        let mut session = ledger.write().await?;
+        let said = control::set_paused(&mut session, name, paused).await?;
+        session.commit().await?;
+        print(said);
         Ok(())
     }
 }

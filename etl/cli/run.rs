@@ -10,7 +10,8 @@ use clap::Args;
 use super::{Invocation, exit_code, failed, print, print_json};
 use crate::ledger::Ledger;
 use crate::ops::inspect::RunView;
-use crate::ops::{OpError, Result, launch};
+use crate::ops::launch::{self, Start};
+use crate::ops::{OpError, Result};
 use crate::outbox::Outbox;
 use crate::pipeline::Project;
 use crate::runner::{Ended, Services};
@@ -55,8 +56,8 @@ pub struct Output {
 impl Run {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
-            let ended = launch::run(services, project.choose(self.pipeline.as_deref())?, self.date, self.step).await?;
-            Ok(self.output.show(&ended))
+            let pipeline = project.choose(self.pipeline.as_deref())?.clone();
+            Ok(self.output.show(&Start::New { pipeline, date: self.date, only: self.step }.execute(services).await?))
         };
         self.output.serve(invocation, work).await
     }
@@ -65,7 +66,9 @@ impl Run {
 impl Resume {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
-            Ok(self.output.show(&launch::resume(services, project, self.run).await?))
+            Ok(self
+                .output
+                .show(&launch::to_resume(&services.ledger, project, self.run).await?.execute(services).await?))
         };
         self.output.serve(invocation, work).await
     }

@@ -6,7 +6,7 @@ use super::{Invocation, print, print_json};
 use crate::ledger::Ledger;
 use crate::message::table;
 use crate::ops::{Result, inspect};
-use crate::{clock, summary, words};
+use crate::{clock, words};
 
 #[derive(Args)]
 pub struct Status {
@@ -26,15 +26,12 @@ impl Status {
         let now = clock::now();
         let mut rows = vec![["PIPELINE", "SCHEDULE", "LAST RUN", "NEXT RUN"].map(String::from).to_vec()];
         for (entry, pipeline) in status.pipelines.iter().zip(&project.pipelines) {
-            let last = entry.last_run.as_ref().map_or("none".to_owned(), |run| {
-                let age = words::duration(std::time::Duration::from_secs(
-                    clock::between(run.started_at, now).as_secs().max(1),
-                ));
-                format!("{} {} · run {} · {age} ago", summary::mark(run.status), run.status.name(), run.id)
-            });
-            let never = if entry.paused { "paused" } else { "on request" };
-            let next = entry.next_slot.map_or(never.to_owned(), |slot| pipeline.schedule.readable(slot, now));
-            rows.push(vec![entry.name.clone(), entry.schedule.clone(), last, next]);
+            rows.push(vec![
+                entry.name.clone(),
+                entry.schedule.clone(),
+                entry.last(now),
+                entry.next(&pipeline.schedule, now),
+            ]);
         }
         print(table::layout(&rows, &[]));
         print(match status.daemons {

@@ -3,11 +3,12 @@
 use super::{Invocation, print};
 use crate::ops::Result;
 use crate::telegram::Telegram;
-use crate::{clock, words};
+use crate::{bot, clock, words};
 
 pub(super) fn execute(invocation: &Invocation) -> Result<()> {
     let project = invocation.project()?;
     Telegram::from_environment()?;
+    bot::lines(&project.settings)?;
     print(format!("{} is valid", invocation.path.display()));
     let now = clock::now();
     for pipeline in &project.pipelines {

@@ -14,8 +14,9 @@ pub use keys::{KeyError, Keys, Table, as_text};
 use crate::db::Location;
 use crate::redact;
 
-/// The variables that give access to the bot. No step sees them.
-pub const TOKEN_VARIABLES: [&str; 2] = ["TELEGRAM_BOT_TOKEN", "TELEGRAM_BOT_TOKEN_FILE"];
+/// The variables that give access to a bot: the main one, and the journal's own. No step sees them.
+pub const TOKEN_VARIABLES: [[&str; 2]; 2] =
+    [["TELEGRAM_BOT_TOKEN", "TELEGRAM_BOT_TOKEN_FILE"], ["JOURNAL_BOT_TOKEN", "JOURNAL_BOT_TOKEN_FILE"]];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -26,6 +27,12 @@ pub struct Settings {
     pub ledger: Location,
     pub daemon: DaemonSettings,
     pub telegram: TelegramSettings,
+    pub journal: Option<JournalSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JournalSettings {
+    pub zone: chrono_tz::Tz,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,12 +64,14 @@ impl Default for DaemonSettings {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TelegramSettings {
+    pub commands: bool,
+    pub allowed_users: Vec<i64>,
     pub rotate_client: Duration,
 }
 
 impl Default for TelegramSettings {
     fn default() -> Self {
-        Self { rotate_client: Duration::from_secs(12 * 3600) }
+        Self { commands: false, allowed_users: Vec::new(), rotate_client: Duration::from_secs(12 * 3600) }
     }
 }
 
@@ -79,7 +88,8 @@ impl Settings {
         }
         let daemon = keys.table("daemon", |keys| DaemonSettings::read(keys, &data_dir))?.unwrap_or_default();
         let telegram = keys.table("telegram", TelegramSettings::read)?.unwrap_or_default();
-        Ok(Self { dir: keys.dir().to_owned(), data_dir, database, ledger, daemon, telegram })
+        let journal = keys.table("journal", |keys| Ok(JournalSettings { zone: zone(keys)? }))?;
+        Ok(Self { dir: keys.dir().to_owned(), data_dir, database, ledger, daemon, telegram, journal })
     }
 
     /// The settings alone, so that the ledger can be read while a pipeline has a mistake in it.
@@ -118,8 +128,17 @@ impl DaemonSettings {
 
 impl TelegramSettings {
     fn read(keys: &mut Keys) -> Result<Self, KeyError> {
-        Ok(Self { rotate_client: keys.duration("rotate_client")?.unwrap_or(Self::default().rotate_client) })
+        Ok(Self {
+            commands: keys.optional("commands")?.unwrap_or(false),
+            allowed_users: keys.list("allowed_users")?.unwrap_or_default(),
+            rotate_client: keys.duration("rotate_client")?.unwrap_or(Self::default().rotate_client),
+        })
     }
+}
+
+pub fn zone(keys: &mut Keys) -> Result<chrono_tz::Tz, KeyError> {
+    let zone = keys.text("timezone")?.map_or(Ok(chrono_tz::UTC), |zone| crate::schedule::parse_zone(&zone));
+    zone.map_err(|cause| keys.error("timezone", cause))
 }
 
 /// A duration that makes no sense below `shortest`.

@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::bot::Bot;
 use crate::ledger::Ledger;
 use crate::ops::OpError;
 use crate::outbox::Outbox;
@@ -54,6 +55,9 @@ struct Daemon {
     /// The pipelines that this process is running.
     active: RefCell<HashSet<String>>,
     clock_problem: RefCell<Option<String>>,
+    bot: RefCell<Option<Rc<Bot>>>,
+    /// Wakes the task that keeps the bot, when its settings have changed.
+    bot_outdated: Notify,
 }
 
 pub async fn main(path: PathBuf, registry: Registry, link: Link, signals: Signals) -> Result<(), OpError> {
@@ -81,6 +85,8 @@ pub async fn main(path: PathBuf, registry: Registry, link: Link, signals: Signal
         reviewed_at: Cell::default(),
         active: RefCell::default(),
         clock_problem: RefCell::default(),
+        bot: RefCell::default(),
+        bot_outdated: Notify::new(),
     });
     // A ledger that cannot be reached is the loop's to report and wait for.
     if let Some(Ok(false)) = daemon.stop.run_until_cancelled(daemon.presence.claim(&daemon.ledger)).await {

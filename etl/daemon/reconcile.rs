@@ -181,6 +181,7 @@ impl Daemon {
 
     fn problems(&self) -> Vec<String> {
         let problems = self.source.problem().into_iter().chain(self.clock_problem.borrow().clone());
+        let problems = problems.chain(self.bot.borrow().as_ref().map(|bot| bot.problems()).unwrap_or_default());
         problems.map(|problem| crate::redact::scrub(&problem).into_owned()).collect()
     }
 
@@ -226,7 +227,7 @@ impl Daemon {
         Ok(watch)
     }
 
-    fn launch(self: &Rc<Self>, plan: Plan, lease: Lease) {
+    pub(super) fn launch(self: &Rc<Self>, plan: Plan, lease: Lease) {
         struct Active(Rc<Daemon>, String);
 
         // Also after a panic, which leaves the run to be recovered like any other.

@@ -69,7 +69,8 @@ impl Source {
 
     fn load(&self) -> Result<Project, ConfigError> {
         self.version.set(self.current_version());
-        self.environment.clone().map_or_else(|| Project::load(&self.path, &self.registry), Err)
+        let project = self.environment.clone().map_or_else(|| Project::load(&self.path, &self.registry), Err)?;
+        crate::bot::lines(&project.settings).map(|_| project)
     }
 
     fn is_news(&self, error: &ConfigError) -> bool {
@@ -120,7 +121,11 @@ impl Daemon {
     }
 
     async fn adopt(&self, project: Project) {
-        let changed = *self.project.replace(Rc::new(project)) != *self.project();
+        let (old, new) = (self.project.replace(Rc::new(project)), self.project());
+        let changed = *old != *new;
+        if (&old.settings.telegram, &old.settings.journal) != (&new.settings.telegram, &new.settings.journal) {
+            self.bot_outdated.notify_one();
+        }
         tracing::info!("config reloaded{}", if changed { "" } else { "; nothing has changed" });
         if changed {
             self.loaded_at.set(crate::clock::now());

@@ -12,8 +12,12 @@ use tokio::time::sleep;
 use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
 
 use super::Daemon;
+use crate::bot::{Bot, Host};
 use crate::heartbeat::{self, Ping};
+use crate::ledger::Lease;
 use crate::ops::health;
+use crate::pipeline::Project;
+use crate::runner::Plan;
 
 /// How soon a run whose process has died is noticed.
 const LOOK_FOR_ABANDONED: Duration = Duration::from_secs(2);
@@ -33,12 +37,41 @@ pub fn start_helpers(daemon: &Rc<Daemon>) {
             tracing::warn!("the wall-clock alarm did not start, so a slot can be late after a suspend: {error}");
         }
     });
+    keep_alive("bot", daemon.clone(), async |daemon| daemon.keep_bot().await);
     keep_alive("reload", daemon.clone(), async |daemon| daemon.reload_on_change().await);
     keep_alive("lookout", daemon.clone(), async |daemon| daemon.look_for_abandoned_runs().await);
     keep_alive("heartbeat", daemon.clone(), async |daemon| daemon.send_heartbeats().await);
 }
 
+impl Host for Daemon {
+    fn project(&self) -> Rc<Project> {
+        Daemon::project(self)
+    }
+
+    fn launch(self: Rc<Self>, plan: Plan, lease: Lease) {
+        Daemon::launch(&self, plan, lease);
+    }
+
+    fn health_changed(&self) {
+        self.wake.notify_one();
+    }
+}
+
 impl Daemon {
+    /// Stopping the bot at any point is as safe as a crash there.
+    async fn keep_bot(self: &Rc<Self>) {
+        self.presence.arrived().await;
+        while !self.stop.is_cancelled() {
+            let bot = Rc::new(Bot::new(self.clone(), self.ledger.clone(), self.outbox.clone()));
+            self.bot.replace(Some(bot.clone()));
+            tokio::select! {
+                () = bot.serve() => {}
+                () = self.bot_outdated.notified() => {}
+                () = self.stop.cancelled() => {}
+            }
+        }
+    }
+
     /// The loop's timer is monotonic, so it cannot see a suspend or a step of the clock. This can.
     async fn sound_alarm(&self) -> Result<(), JobSchedulerError> {
         let rang = Arc::new(Notify::new());

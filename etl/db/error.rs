@@ -24,6 +24,11 @@ impl DatabaseError {
         self.transient
     }
 
+    /// The cause without PostgreSQL's detail, which can quote a row.
+    pub(crate) fn headline(&self) -> &str {
+        self.cause.split("; ").next().unwrap_or_default()
+    }
+
     /// The same error, after what was being done.
     pub(crate) fn during(self, activity: impl std::fmt::Display) -> Self {
         Self { cause: format!("{activity}: {}", self.cause), ..self }

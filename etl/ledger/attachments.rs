@@ -1,6 +1,6 @@
 //! Files for Telegram. One is stored with its step, and queued with its run's summary.
 
-use super::{Json, Session, json, stamp};
+use super::{Json, Lane, Session, json, stamp};
 use crate::clock::{self, Instant};
 use crate::db::{Result, Value};
 use crate::message::Attachment;
@@ -14,6 +14,19 @@ impl Session<'_> {
         self.execute("INSERT INTO attachments (run_id, label, content) VALUES ($1, $2, $3)", &row).await.map(drop)
     }
 
+    /// Queues a file that belongs to no run.
+    pub async fn enqueue_attachment(&mut self, lane: Lane, attachment: &Attachment) -> Result<()> {
+        let row = [
+            lane.name().into(),
+            stamp(clock::now()).into(),
+            json(&(&attachment.name, &attachment.caption)),
+            attachment.bytes.clone().into(),
+        ];
+        self.execute("INSERT INTO attachments (lane, queued_at, label, content) VALUES ($1, $2, $3, $4)", &row)
+            .await
+            .map(drop)
+    }
+
     /// Queues the run's files if its summary is sent, and else drops them.
     /// Returns how many older ones had to make room.
     pub async fn release_attachments(&mut self, run_id: i64, sent: bool) -> Result<u64> {
@@ -21,21 +34,23 @@ impl Session<'_> {
             return self.execute("DELETE FROM attachments WHERE run_id = $1", &[run_id.into()]).await.map(|_| 0);
         }
         self.execute(
-            "UPDATE attachments SET run_id = NULL, queued_at = $2 WHERE run_id = $1",
+            "UPDATE attachments SET run_id = NULL, lane = 'alerts', queued_at = $2 WHERE run_id = $1",
             &[run_id.into(), stamp(clock::now()).into()],
         )
         .await?;
-        let oldest_kept = "SELECT id FROM attachments WHERE run_id IS NULL ORDER BY id DESC LIMIT 1 OFFSET $1";
+        let oldest_kept = "SELECT id FROM attachments WHERE lane = 'alerts' ORDER BY id DESC LIMIT 1 OFFSET $1";
         self.execute(
-            &format!("DELETE FROM attachments WHERE run_id IS NULL AND id <= ({oldest_kept})"),
+            &format!("DELETE FROM attachments WHERE lane = 'alerts' AND id <= ({oldest_kept})"),
             &[MAX_QUEUED.into()],
         )
         .await
     }
 
-    pub async fn oldest_attachment(&mut self) -> Result<Option<(i64, Instant, Attachment)>> {
-        let sql = "SELECT id, queued_at, label FROM attachments WHERE run_id IS NULL ORDER BY id LIMIT 1";
-        let Some((id, queued_at, Json((name, caption)))) = self.first::<(i64, _, _)>(sql, &[]).await? else {
+    pub async fn oldest_attachment(&mut self, lane: Lane) -> Result<Option<(i64, Instant, Attachment)>> {
+        let sql = "SELECT id, queued_at, label FROM attachments WHERE lane = $1 ORDER BY id LIMIT 1";
+        let Some((id, queued_at, Json((name, caption)))) =
+            self.first::<(i64, _, _)>(sql, &[lane.name().into()]).await?
+        else {
             return Ok(None);
         };
         let content = self

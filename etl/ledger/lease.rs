@@ -1,4 +1,4 @@
-//! Says which process owns a pipeline, the sender or a daemon's name.
+//! Says which process owns a pipeline, a sender, a poller or a daemon's name.
 //!
 //! Beside SQLite a lease is a file lock, which the kernel frees the moment its holder dies. In
 //! PostgreSQL it is a row that expires unless renewed, with an epoch that a former holder cannot match.
@@ -8,10 +8,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Ledger, Session};
+use super::{Lane, Ledger, Session};
 use crate::db::{DatabaseError, Result, Value};
 
 const LIFETIME_MS: i64 = 22_000;
@@ -25,7 +26,10 @@ const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 pub enum Resource<'a> {
     Pipeline(&'a str),
     Daemon(&'a str),
-    Sender,
+    Sender(Lane),
+    /// Of the bot with this id.
+    Poller(&'a str),
+    Journal,
 }
 
 impl Resource<'_> {
@@ -33,12 +37,14 @@ impl Resource<'_> {
         match self {
             Self::Pipeline(name) => format!("pipeline-{name}"),
             Self::Daemon(name) => format!("daemon-{name}"),
-            Self::Sender => "sender".to_owned(),
+            Self::Sender(lane) => format!("sender-{}", lane.name()),
+            Self::Poller(bot) => format!("poller-{bot}"),
+            Self::Journal => "journal".to_owned(),
         }
     }
 }
 
-/// Ownership until it is released. One that is only dropped may take its lifetime to come free.
+/// Ownership until it is dropped. `release` also waits until it is free.
 pub struct Lease {
     hold: Hold,
     lost: CancellationToken,
@@ -46,7 +52,7 @@ pub struct Lease {
 
 enum Hold {
     File(File),
-    Row { ledger: Rc<Ledger>, key: [Value; 2] },
+    Row { key: [Value; 2], keeper: Option<JoinHandle<()>> },
 }
 
 impl Ledger {
@@ -67,14 +73,17 @@ impl Ledger {
         session.commit().await?;
         let Some((epoch,)) = epoch else { return Ok(None) };
         let key = [resource.name().into(), epoch.into()];
-        let renewal = keep_renewed(self.clone(), key.clone(), asked);
-        let signal = lost.clone().drop_guard();
-        let until_dropped = lost.clone().run_until_cancelled_owned(renewal);
-        tokio::task::spawn_local(async move {
-            until_dropped.await;
-            drop(signal);
+        let (ledger, own_key, signal) = (self.clone(), key.clone(), lost.clone());
+        let keeper = tokio::task::spawn_local(async move {
+            let was_dropped = signal.run_until_cancelled(keep_renewed(&ledger, &own_key, asked)).await.is_none();
+            signal.cancel();
+            if was_dropped && let Ok(mut session) = ledger.read().await {
+                // If this fails, the row expires.
+                let _ =
+                    session.execute("UPDATE leases SET expires_ms = 0 WHERE name = $1 AND epoch = $2", &own_key).await;
+            }
         });
-        Ok(Some(Lease { hold: Hold::Row { ledger: self.clone(), key }, lost }))
+        Ok(Some(Lease { hold: Hold::Row { key, keeper: Some(keeper) }, lost }))
     }
 
     /// Whether a live process holds the lease. Asking never makes `acquire` fail.
@@ -99,13 +108,12 @@ impl Lease {
         self.lost.is_cancelled()
     }
 
-    pub async fn release(self) {
-        if let Hold::Row { ledger, key } = &self.hold
-            && !self.is_lost()
-            && let Ok(mut session) = ledger.read().await
+    pub async fn release(mut self) {
+        self.lost.cancel();
+        if let Hold::Row { keeper, .. } = &mut self.hold
+            && let Some(keeper) = keeper.take()
         {
-            // If this fails, the row expires.
-            let _ = session.execute("UPDATE leases SET expires_ms = 0 WHERE name = $1 AND epoch = $2", key).await;
+            let _ = keeper.await;
         }
     }
 
@@ -131,7 +139,7 @@ impl Drop for Lease {
 }
 
 /// Returns once the lease is lost.
-async fn keep_renewed(ledger: Rc<Ledger>, key: [Value; 2], mut renewed: Instant) {
+async fn keep_renewed(ledger: &Ledger, key: &[Value; 2], mut renewed: Instant) {
     let sql = format!(
         "UPDATE leases SET expires_ms = {NOW_MS} + {LIFETIME_MS} WHERE name = $1 AND epoch = $2 AND expires_ms >= {NOW_MS}"
     );
@@ -139,7 +147,7 @@ async fn keep_renewed(ledger: Rc<Ledger>, key: [Value; 2], mut renewed: Instant)
         let renew = async {
             sleep(RENEW_EVERY).await;
             let asked = Instant::now();
-            ledger.read().await?.execute(&sql, &key).await.map(|rows| (rows, asked))
+            ledger.read().await?.execute(&sql, key).await.map(|rows| (rows, asked))
         };
         match timeout_at(renewed + GIVE_UP_AFTER, renew).await {
             Ok(Ok((1, asked))) => renewed = asked,

@@ -4,6 +4,7 @@
 
 mod attachments;
 mod daemons;
+mod inbox;
 mod lease;
 mod outbox;
 mod pipelines;
@@ -18,7 +19,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 pub use daemons::DaemonRecord;
 pub use lease::{Lease, Resource};
-pub use outbox::{Letter, Queued, SendTrouble};
+pub use outbox::{Lane, Letter, Queued, SendTrouble};
 pub use pipelines::{KnownReceipt, PipelineState};
 pub use runs::{MissReason, Missed, Run, RunStatus, StepRecord, StepStatus, Trigger};
 

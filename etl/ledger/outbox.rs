@@ -7,7 +7,23 @@ use crate::clock::{self, Instant};
 use crate::db::Result;
 use crate::message::{Backlog, Message, Style, Weight};
 
-const TROUBLE: &str = "send_trouble";
+/// Each has its own queue and order, so that a reply never waits behind an alert, or the reverse.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lane {
+    Alerts,
+    Commands,
+    Journal,
+}
+
+impl Lane {
+    pub(super) fn name(self) -> &'static str {
+        ["alerts", "commands", "journal"][self as usize]
+    }
+
+    fn trouble_note(self) -> String {
+        format!("trouble {}", self.name())
+    }
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,28 +47,29 @@ pub struct SendTrouble {
 }
 
 impl Session<'_> {
-    pub async fn enqueue(&mut self, mut message: Message) -> Result<()> {
+    pub async fn enqueue(&mut self, lane: Lane, mut message: Message) -> Result<()> {
         // When ledger and data are lost together, this line is the only sign.
         if self.execute("DELETE FROM notes WHERE name = 'new'", &[]).await? > 0 {
             let notice = "🆕 This is the first message from a new ledger. If etld has run here before, its data folder was lost.";
             message.push(Weight::Essential, Style::Paragraph, notice);
         }
-        let row = [stamp(clock::now()).into(), json(&Letter::Message(message))];
-        self.execute("INSERT INTO outbox (queued_at, letter) VALUES ($1, $2)", &row).await.map(drop)
+        let row = [lane.name().into(), stamp(clock::now()).into(), json(&Letter::Message(message))];
+        self.execute("INSERT INTO outbox (lane, queued_at, letter) VALUES ($1, $2, $3)", &row).await.map(drop)
     }
 
     /// The oldest letters.
-    pub async fn queued(&mut self, limit: u32) -> Result<Vec<Queued>> {
-        let sql = "SELECT id, queued_at, letter FROM outbox ORDER BY id LIMIT $1";
-        let rows: Vec<(i64, Instant, Json<Letter>)> = self.all(sql, &[limit.into()]).await?;
+    pub async fn queued(&mut self, lane: Lane, limit: u32) -> Result<Vec<Queued>> {
+        let sql = "SELECT id, queued_at, letter FROM outbox WHERE lane = $1 ORDER BY id LIMIT $2";
+        let rows: Vec<(i64, Instant, Json<Letter>)> = self.all(sql, &[lane.name().into(), limit.into()]).await?;
         Ok(rows.into_iter().map(|(id, queued_at, letter)| Queued { id, queued_at, letter: letter.0 }).collect())
     }
 
     /// How many letters and files wait, and since when.
-    pub async fn queue_length(&mut self) -> Result<(u64, Option<Instant>)> {
-        let both = "SELECT queued_at FROM outbox UNION ALL SELECT queued_at FROM attachments WHERE run_id IS NULL";
+    pub async fn queue_length(&mut self, lane: Lane) -> Result<(u64, Option<Instant>)> {
+        let both =
+            "SELECT queued_at FROM outbox WHERE lane = $1 UNION ALL SELECT queued_at FROM attachments WHERE lane = $1";
         Ok(self
-            .first(&format!("SELECT count(*), min(queued_at) FROM ({both}) waiting"), &[])
+            .first(&format!("SELECT count(*), min(queued_at) FROM ({both}) waiting"), &[lane.name().into()])
             .await?
             .unwrap_or_default())
     }
@@ -65,14 +82,14 @@ impl Session<'_> {
         self.execute("UPDATE outbox SET letter = $2 WHERE id = $1", &[id.into(), json(letter)]).await.map(drop)
     }
 
-    pub async fn send_trouble(&mut self) -> Result<Option<SendTrouble>> {
-        self.recall(TROUBLE).await
+    pub async fn send_trouble(&mut self, lane: Lane) -> Result<Option<SendTrouble>> {
+        self.recall(&lane.trouble_note()).await
     }
 
-    pub async fn set_send_trouble(&mut self, trouble: Option<&SendTrouble>) -> Result<()> {
+    pub async fn set_send_trouble(&mut self, lane: Lane, trouble: Option<&SendTrouble>) -> Result<()> {
         match trouble {
-            Some(trouble) => self.remember(TROUBLE, trouble).await,
-            None => self.forget(TROUBLE).await,
+            Some(trouble) => self.remember(&lane.trouble_note(), trouble).await,
+            None => self.forget(&lane.trouble_note()).await,
         }
     }
 }

@@ -35,14 +35,17 @@ const MIGRATIONS: [&str; 1] = ["
         action TEXT NOT NULL,
         PRIMARY KEY (run_id, action)
     );
-    CREATE TABLE outbox (id {id}, queued_at TEXT NOT NULL, letter TEXT NOT NULL);
+    CREATE TABLE outbox (id {id}, lane TEXT NOT NULL, queued_at TEXT NOT NULL, letter TEXT NOT NULL);
     CREATE TABLE attachments (
         id {id},
         run_id BIGINT REFERENCES runs ON DELETE CASCADE,
+        lane TEXT,
         queued_at TEXT,
         label TEXT NOT NULL,
         content {bytes} NOT NULL
     );
+    CREATE TABLE inbox (id {id}, lane TEXT NOT NULL, key TEXT NOT NULL UNIQUE, content TEXT);
+    CREATE INDEX inbox_waiting ON inbox (id) WHERE content IS NOT NULL;
     INSERT INTO notes VALUES ('new', 'true');
 "];
 

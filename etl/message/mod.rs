@@ -35,6 +35,9 @@ pub struct Message {
     /// The command that shows whatever had to be cut.
     #[serde(default)]
     pub more: Option<String>,
+    /// Each with its label, and the data that a press sends back.
+    #[serde(default)]
+    pub buttons: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,7 +84,7 @@ fn from_base64<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::
 impl Message {
     pub fn new(weight: Weight, headline: impl Into<String>) -> Self {
         let headline = headline.into();
-        Self { weight, subject: headline.clone(), headline, blocks: Vec::new(), more: None }
+        Self { weight, subject: headline.clone(), headline, blocks: Vec::new(), more: None, buttons: Vec::new() }
     }
 
     /// A warning with a paragraph that explains it.

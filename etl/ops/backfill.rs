@@ -13,7 +13,7 @@ use super::{OpError, Result, launch};
 use crate::ledger::{Lease, Run, RunStatus, Trigger};
 use crate::message::{Message, Style, Weight};
 use crate::pipeline::Pipeline;
-use crate::runner::{self, Plan, Services};
+use crate::runner::{self, Plan, Services, Telling};
 use crate::schedule::Schedule;
 use crate::step::RunValues;
 use crate::{summary, words};
@@ -125,7 +125,7 @@ async fn run_one(
     bookmark.current = Some(plan.run.id);
     session.remember(note, bookmark).await?;
     session.commit().await?;
-    Ok(services.execute(Plan { notifies: false, ..plan }, lease).await?.run)
+    Ok(services.execute(Plan { telling: Telling::Never, ..plan }, lease).await?.run)
 }
 
 impl Bookmark {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::config::Settings;
 use crate::db::Result;
-use crate::ledger::{DaemonRecord, Ledger, Resource, Session};
+use crate::ledger::{DaemonRecord, Lane, Ledger, Resource, Session};
 use crate::{clock, words};
 
 const OVERDUE: Duration = Duration::from_secs(120);
@@ -24,7 +24,15 @@ async fn examine(settings: &Settings, ledger: &Ledger, sends: bool) -> Result<Ve
     let now = clock::now();
     let mut session = ledger.write().await?;
     session.remember("health_checked_at", &now).await?;
-    let unsent = if sends { send_problem(&mut session).await? } else { None };
+    let mut unsent = Vec::new();
+    // A lane that is switched off is not waited for.
+    for (lane, is_on) in [
+        (Lane::Alerts, sends),
+        (Lane::Commands, sends && settings.telegram.commands),
+        (Lane::Journal, settings.journal.is_some()),
+    ] {
+        unsent.extend(send_problem(&mut session, lane).await?.filter(|_| is_on));
+    }
     session.commit().await?;
 
     let mut problems = Vec::new();
@@ -57,9 +65,9 @@ pub(super) async fn live_daemons(ledger: &Ledger) -> Result<Vec<(String, DaemonR
     Ok(live)
 }
 
-async fn send_problem(session: &mut Session<'_>) -> Result<Option<String>> {
-    let (count, Some(since)) = session.queue_length().await? else { return Ok(None) };
-    let (trouble, waited) = (session.send_trouble().await?, clock::between(since, clock::now()));
+async fn send_problem(session: &mut Session<'_>, lane: Lane) -> Result<Option<String>> {
+    let (count, Some(since)) = session.queue_length(lane).await? else { return Ok(None) };
+    let (trouble, waited) = (session.send_trouble(lane).await?, clock::between(since, clock::now()));
     let stuck = waited > UNSENT || trouble.as_ref().is_some_and(|trouble| trouble.held);
     let cause = trouble.map(|trouble| format!(": {}", trouble.cause)).unwrap_or_default();
     Ok(stuck.then(|| format!("messages are not getting out ({count} waiting, for {}){cause}", words::duration(waited))))

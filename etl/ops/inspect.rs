@@ -1,15 +1,17 @@
 //! Reads the ledger: status, history and stored output.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use chrono::NaiveDate;
 use serde::Serialize;
 
 use super::{OpError, Result, health};
 use crate::clock::{self, Instant};
-use crate::ledger::{Ledger, Resource, Run, RunStatus, StepStatus, Trigger};
+use crate::ledger::{Lane, Ledger, Resource, Run, RunStatus, StepStatus, Trigger};
 use crate::pipeline::Project;
-use crate::words;
+use crate::schedule::Schedule;
+use crate::{summary, words};
 
 /// A run as `--json` shows it.
 #[derive(Serialize)]
@@ -96,6 +98,20 @@ pub struct LastRun {
     pub started_at: Instant,
 }
 
+impl PipelineStatus {
+    pub fn last(&self, now: Instant) -> String {
+        self.last_run.as_ref().map_or("none".to_owned(), |run| {
+            let age = words::duration(Duration::from_secs(clock::between(run.started_at, now).as_secs().max(1)));
+            format!("{} {} · run {} · {age} ago", summary::mark(run.status), run.status.name(), run.id)
+        })
+    }
+
+    pub fn next(&self, schedule: &Schedule, now: Instant) -> String {
+        let never = if self.paused { "paused" } else { "on request" };
+        self.next_slot.map_or(never.to_owned(), |slot| schedule.readable(slot, now))
+    }
+}
+
 pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
     let mut status = Status { daemons: 0, queued_messages: 0, problems: Vec::new(), pipelines: Vec::new() };
     let (mut states, mut newest) = (HashMap::new(), HashMap::new());
@@ -104,8 +120,8 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
         status.daemons = daemons.len();
         status.problems.extend(daemons.into_iter().flat_map(|(_, daemon)| daemon.problems));
         let mut session = ledger.read().await?;
-        status.queued_messages = session.queue_length().await?.0;
-        status.problems.extend(session.send_trouble().await?.map(|trouble| trouble.cause));
+        status.queued_messages = session.queue_length(Lane::Alerts).await?.0;
+        status.problems.extend(session.send_trouble(Lane::Alerts).await?.map(|trouble| trouble.cause));
         states = session.pipelines().await?;
         newest.extend(session.newest_runs().await?.into_iter().map(|run| (run.pipeline.clone(), run)));
     }

@@ -6,38 +6,70 @@ use chrono::NaiveDate;
 
 use super::{OpError, Result, inspect};
 use crate::clock;
-use crate::ledger::{Lease, Resource, Trigger};
+use crate::ledger::{Lease, Ledger, Resource, Run, Session, Trigger};
 use crate::pipeline::{Pipeline, Project};
 use crate::runner::{self, Ended, Plan, Services};
 
-/// One run now. It claims no slot, so the scheduled run still comes.
-pub async fn run(
-    services: &Services,
-    pipeline: &Rc<Pipeline>,
-    date: Option<NaiveDate>,
-    only: Option<String>,
-) -> Result<Ended> {
-    let chosen = narrowed(pipeline, only.as_deref())?;
-    owning(services, pipeline, async |lease| {
-        let values = match date {
-            Some(date) => runner::values_on(&pipeline.schedule, date),
-            None => runner::values_at(&pipeline.schedule, clock::now()),
-        };
-        let mut session = services.ledger.write_under(lease).await?;
-        let plan = Plan::begin(&mut session, chosen, Trigger::Manual, values, only).await?.expect("it claims no slot");
-        session.commit().await?;
-        Ok(services.execute(plan, lease).await?)
-    })
-    .await
+pub enum Start {
+    /// One run now. It claims no slot, so the scheduled run still comes.
+    New { pipeline: Rc<Pipeline>, date: Option<NaiveDate>, only: Option<String> },
+    /// An ended run again, from the steps that did not finish.
+    Again { pipeline: Rc<Pipeline>, id: i64 },
 }
 
-/// Goes on with a run from the steps that did not finish. By default it is the newest one that is
-/// the last of its pipeline and did not end well.
-pub async fn resume(services: &Services, project: &Project, id: Option<i64>) -> Result<Ended> {
+impl Start {
+    pub fn pipeline(&self) -> &Rc<Pipeline> {
+        let (Self::New { pipeline, .. } | Self::Again { pipeline, .. }) = self;
+        pipeline
+    }
+
+    /// Records the run. The caller holds the pipeline's lease, and commits.
+    pub async fn begin(self, session: &mut Session<'_>) -> Result<Plan> {
+        let narrowed = |pipeline: Rc<Pipeline>, only: &Option<String>| {
+            only.as_ref().map_or(Ok(pipeline.clone()), |step| pipeline.only(step).map(Rc::new))
+        };
+        match self {
+            Self::New { pipeline, date, only } => {
+                let values = date.map_or_else(
+                    || runner::values_at(&pipeline.schedule, clock::now()),
+                    |date| runner::values_on(&pipeline.schedule, date),
+                );
+                Ok(Plan::begin(session, narrowed(pipeline, &only)?, Trigger::Manual, values, only)
+                    .await?
+                    .expect("it claims no slot"))
+            }
+            Self::Again { pipeline, id } => match session.run(id).await? {
+                Some(run) if run.status.is_resumable() => {
+                    let chosen = narrowed(pipeline, &run.detail.only)?;
+                    Ok(Plan::resume(session, run, chosen).await?)
+                }
+                run => Err(OpError::Usage(format!(
+                    "run {id} is {}, so there is nothing to resume",
+                    run.map_or("gone", |run| run.status.name())
+                ))),
+            },
+        }
+    }
+
+    /// Carries it out in this process.
+    pub async fn execute(self, services: &Services) -> Result<Ended> {
+        let pipeline = self.pipeline().clone();
+        let work = async |lease: &Lease| {
+            let mut session = services.ledger.write_under(lease).await?;
+            let plan = self.begin(&mut session).await?;
+            session.commit().await?;
+            Ok(services.execute(plan, lease).await?)
+        };
+        owning(services, &pipeline, work).await
+    }
+}
+
+/// The run with this id, or else the newest that is the last of its pipeline and did not end well.
+pub async fn to_resume(ledger: &Ledger, project: &Project, id: Option<i64>) -> Result<Start> {
     let run = match id {
-        Some(_) => inspect::find_run(&services.ledger, id).await?,
+        Some(_) => inspect::find_run(ledger, id).await?,
         None => {
-            let mut session = services.ledger.read().await?;
+            let mut session = ledger.read().await?;
             let mut unfinished = Vec::new();
             for pipeline in &project.pipelines {
                 unfinished.extend(session.last_run(Some(&pipeline.name)).await?.filter(|run| !run.status.is_good()));
@@ -50,31 +82,21 @@ pub async fn resume(services: &Services, project: &Project, id: Option<i64>) -> 
             unfinished.into_iter().max_by_key(|run| run.id).ok_or_else(none)?
         }
     };
-    let pipeline = project.choose(Some(&run.pipeline))?;
-    let chosen = narrowed(pipeline, run.detail.only.as_deref())?;
-    owning(services, pipeline, async |lease| {
-        let run = inspect::find_run(&services.ledger, Some(run.id)).await?;
-        if !run.status.is_resumable() {
-            let again = format!("etld run {} --date {}", run.pipeline, run.detail.values.run_date);
-            return Err(OpError::Usage(format!(
-                "run {} is {}, so there is nothing to resume; for a new run: {again}",
-                run.id,
-                run.status.name()
-            )));
-        }
-        let mut session = services.ledger.write_under(lease).await?;
-        let plan = Plan::resume(&mut session, run, chosen).await?;
-        session.commit().await?;
-        Ok(services.execute(plan, lease).await?)
-    })
-    .await
+    Ok(Start::Again { pipeline: project.choose(Some(&run.pipeline))?.clone(), id: run.id })
 }
 
-fn narrowed(pipeline: &Rc<Pipeline>, only: Option<&str>) -> Result<Rc<Pipeline>> {
-    Ok(match only {
-        Some(step) => Rc::new(pipeline.only(step)?),
-        None => pipeline.clone(),
-    })
+pub async fn acquire(ledger: &Rc<Ledger>, pipeline: &str) -> Result<Lease> {
+    if let Some(lease) = ledger.acquire(Resource::Pipeline(pipeline)).await? {
+        return Ok(lease);
+    }
+    let which = open_run(ledger, pipeline).await?.map(|run| format!(" as run {}", run.id)).unwrap_or_default();
+    Err(OpError::AlreadyRunning(format!(
+        "{pipeline} is already running{which}; wait for it, or: etld cancel {pipeline}"
+    )))
+}
+
+pub async fn open_run(ledger: &Ledger, pipeline: &str) -> Result<Option<Run>> {
+    Ok(ledger.read().await?.running().await?.into_iter().find(|run| run.pipeline == pipeline))
 }
 
 /// Does `work` as the pipeline's owner, after ending any run that a dead process left open.
@@ -84,19 +106,9 @@ pub(super) async fn owning<T>(
     work: impl AsyncFnOnce(&Lease) -> Result<T>,
 ) -> Result<T> {
     let ledger = &services.ledger;
-    let lease = ledger.acquire(Resource::Pipeline(&pipeline.name)).await?;
-    let open_run = async || {
-        Ok::<_, OpError>(ledger.read().await?.running().await?.into_iter().find(|run| run.pipeline == pipeline.name))
-    };
-    let Some(lease) = lease else {
-        let which = open_run().await?.map(|run| format!(" as run {}", run.id)).unwrap_or_default();
-        return Err(OpError::AlreadyRunning(format!(
-            "{0} is already running{which}; wait for it, or: etld cancel {0}",
-            pipeline.name
-        )));
-    };
+    let lease = acquire(ledger, &pipeline.name).await?;
     let result = async {
-        if let Some(abandoned) = open_run().await? {
+        if let Some(abandoned) = open_run(ledger, &pipeline.name).await? {
             let mut session = ledger.write_under(&lease).await?;
             let plan = Plan::recover(&mut session, abandoned.id, Some(pipeline)).await?;
             session.commit().await?;

@@ -16,7 +16,7 @@ const MIN_TRIES: u32 = 5;
 
 impl Outbox {
     pub(super) async fn send_oldest_file(&self, telegram: &Telegram, ledger: &Ledger) -> Result<Next> {
-        let Some((id, queued_at, file)) = ledger.read().await?.oldest_attachment().await? else {
+        let Some((id, queued_at, file)) = ledger.read().await?.oldest_attachment(self.lane).await? else {
             return Ok(Next::Idle);
         };
         let (chat, is_picture) = (self.chat(telegram), file.name.ends_with(".png"));

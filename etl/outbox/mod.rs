@@ -13,9 +13,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+pub use sender::{backoff, moved_note};
+
 use crate::clock;
 use crate::db::{DatabaseError, Result};
-use crate::ledger::{Ledger, Session};
+use crate::ledger::{Lane, Ledger, Session};
 use crate::message::{Message, Weight};
 use crate::telegram::Telegram;
 
@@ -28,6 +30,7 @@ const LEDGER_ALERT_GAP: Duration = Duration::from_secs(3600);
 pub struct Outbox {
     /// There is none while the config cannot be read.
     ledger: RefCell<Option<Rc<Ledger>>>,
+    lane: Lane,
     telegram: Option<Telegram>,
     /// Whether messages are logged as well. A command prints its own.
     logs: bool,
@@ -44,6 +47,7 @@ impl Outbox {
     pub fn new(telegram: Option<Telegram>, logs: bool) -> Self {
         Self {
             ledger: RefCell::default(),
+            lane: Lane::Alerts,
             telegram,
             logs,
             direct: RefCell::default(),
@@ -53,6 +57,11 @@ impl Outbox {
             ledger_alerted_at: Cell::default(),
             ledger_believed_failing: Cell::default(),
         }
+    }
+
+    /// For a lane of replies, which are never logged and never folded.
+    pub fn for_replies(lane: Lane, telegram: Telegram) -> Self {
+        Self { lane, ..Self::new(Some(telegram), false) }
     }
 
     pub fn attach(&self, ledger: Rc<Ledger>) {
@@ -67,11 +76,12 @@ impl Outbox {
     pub async fn commit(&self, mut session: Session<'_>, messages: Vec<Message>) -> Result<()> {
         let messages: Vec<Message> = messages.into_iter().map(Message::scrubbed).collect();
         for message in messages.iter().filter(|_| self.telegram.is_some()) {
-            session.enqueue(message.clone()).await?;
+            session.enqueue(self.lane, message.clone()).await?;
         }
         session.commit().await?;
-        for message in &messages {
-            self.log(message);
+        messages.iter().for_each(|message| self.log(message));
+        // A reply can be a file alone.
+        if !messages.is_empty() || self.lane != Lane::Alerts {
             self.wake.notify_one();
         }
         Ok(())

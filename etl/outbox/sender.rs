@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::Outbox;
 use crate::clock::{self, Instant};
 use crate::db::Result;
-use crate::ledger::{Lease, Ledger, Letter, Queued, Resource, SendTrouble};
+use crate::ledger::{Lane, Lease, Ledger, Letter, Queued, Resource, SendTrouble};
 use crate::message::{Backlog, Markup, Message, Style, Weight};
 use crate::telegram::{Telegram, TelegramError};
 use crate::{faults, words};
@@ -65,7 +65,7 @@ impl Outbox {
         let ledger = self.ledger.borrow().clone();
         let drain = async {
             while self.telegram.is_some() {
-                let queued = async { ledger.as_ref()?.read().await.ok()?.queue_length().await.ok() }.await;
+                let queued = async { ledger.as_ref()?.read().await.ok()?.queue_length(self.lane).await.ok() }.await;
                 if !self.sender.has_lease.get() {
                     if queued.is_none_or(|(count, _)| count == 0) && self.direct.borrow().is_empty() {
                         break;
@@ -100,10 +100,10 @@ impl Outbox {
     }
 
     async fn advance_queue(&self, telegram: &Telegram, ledger: &Rc<Ledger>) -> Result<Next> {
-        if ledger.read().await?.queue_length().await?.0 == 0 {
+        if ledger.read().await?.queue_length(self.lane).await?.0 == 0 {
             return Ok(Next::Idle);
         }
-        let Some(lease) = ledger.acquire(Resource::Sender).await? else {
+        let Some(lease) = ledger.acquire(Resource::Sender(self.lane)).await? else {
             return Ok(Next::After(Duration::from_millis(200)));
         };
         self.sender.has_lease.set(true);
@@ -114,12 +114,12 @@ impl Outbox {
     }
 
     async fn send_oldest(&self, telegram: &Telegram, ledger: &Ledger, lease: &Lease) -> Result<Next> {
-        let moved_note = format!("chat {}", telegram.chat);
+        let moved_note = moved_note(&telegram.chat);
         let mut next = Next::Now;
         if self.sender.sent.get().is_none() {
             let moved_to = ledger.read().await?.recall(&moved_note).await?;
             self.sender.moved_to.set(self.sender.moved_to.get().or(moved_to));
-            let Some(Queued { id, queued_at, letter }) = oldest(ledger, lease).await? else {
+            let Some(Queued { id, queued_at, letter }) = oldest(ledger, self.lane, lease).await? else {
                 return self.send_oldest_file(telegram, ledger).await;
             };
             let sent = match letter {
@@ -138,7 +138,7 @@ impl Outbox {
             if let Some(chat) = self.sender.moved_to.get() {
                 session.remember(&moved_note, &chat).await?;
             }
-            session.set_send_trouble(trouble.as_ref()).await?;
+            session.set_send_trouble(self.lane, trouble.as_ref()).await?;
             session.commit().await
         };
         match record.await {
@@ -180,7 +180,9 @@ impl Outbox {
                     answer = refusal;
                 }
                 Ok(()) => {
-                    tracing::info!("sent to Telegram: {}", message.headline);
+                    if self.lane == Lane::Alerts {
+                        tracing::info!("sent to Telegram: {}", message.headline);
+                    }
                     return Ok(());
                 }
                 other => return other,
@@ -221,14 +223,19 @@ impl Outbox {
     }
 }
 
+/// The name under which the ledger keeps the id that a chat has moved to.
+pub fn moved_note(chat: &str) -> String {
+    format!("chat {chat}")
+}
+
 pub fn backoff(earlier_failures: u32) -> Duration {
     LONGEST_PAUSE.min(Duration::from_secs(1 << earlier_failures.min(10)))
 }
 
 /// The oldest letter, after folding a backlog into it. That also bounds a queue that is held.
-async fn oldest(ledger: &Ledger, lease: &Lease) -> Result<Option<Queued>> {
+async fn oldest(ledger: &Ledger, lane: Lane, lease: &Lease) -> Result<Option<Queued>> {
     loop {
-        let queued = ledger.read().await?.queued(FOLD_AT_ONCE).await?;
+        let queued = ledger.read().await?.queued(lane, if lane == Lane::Alerts { FOLD_AT_ONCE } else { 1 }).await?;
         let Some(first) = queued.first() else { return Ok(None) };
         let (id, late) = (first.id, clock::between(first.queued_at, clock::now()) >= LATE);
         if queued.len() < if late { FOLD_LATE } else { FOLD_ANY } {

@@ -19,10 +19,18 @@ pub struct Plan {
     pub run: Run,
     pub pipeline: Rc<Pipeline>,
     pub habits: Habits,
-    /// Whether its summary may be sent.
-    pub notifies: bool,
+    pub telling: Telling,
     /// Whether it is only to be brought to an end, with no step started.
     pub halted: bool,
+}
+
+/// Whether a run's summary is sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Telling {
+    ByMode,
+    /// Somebody in the chat is waiting for it.
+    Always,
+    Never,
 }
 
 /// The values of a run for `slot`.
@@ -122,7 +130,7 @@ impl Plan {
             run.steps
                 .push(record.unwrap_or_else(|| StepRecord { name: definition.name.clone(), ..StepRecord::default() }));
         }
-        Ok(Self { run, pipeline, habits, notifies: true, halted: false })
+        Ok(Self { run, pipeline, habits, telling: Telling::ByMode, halted: false })
     }
 
     async fn reopen(&mut self, session: &mut Session<'_>) -> Result<()> {

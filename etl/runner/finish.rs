@@ -1,17 +1,17 @@
 //! Ends a run: its status, its summary and the pipeline's state go into one transaction.
 
-use super::{Ended, Plan, Services, decide, proof};
+use super::{Ended, Plan, Services, Telling, decide, proof};
 use crate::clock;
 use crate::db::Result;
-use crate::ledger::{Lease, RunStatus, StepStatus, Trigger};
+use crate::ledger::{Lane, Lease, RunStatus, StepStatus, Trigger};
 use crate::message::{Style, Weight};
 use crate::summary::habits::Habits;
-use crate::summary::{self, notify};
+use crate::summary::{self, Button, notify};
 use crate::words;
 
 /// Also returns whether an outside watcher may be told that all is well.
 pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(Ended, bool)> {
-    let Plan { mut run, pipeline, mut habits, notifies, .. } = plan;
+    let Plan { mut run, pipeline, mut habits, telling, .. } = plan;
     let recall = async || {
         let mut session = services.ledger.read().await?;
         Ok((session.pipeline(&run.pipeline).await?.receipt, session.oldest_run_id(&run.pipeline).await?))
@@ -36,12 +36,17 @@ pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(E
         && interrupted.all(|(definition, step)| decide::has_attempts_left(definition, step));
     let mut summary = summary::of(&run);
     summary::add_footer(&mut summary, &run, &pipeline.schedule, goes_on, now);
+    if services.settings.telegram.commands && run.status.is_resumable() {
+        summary.buttons = [Button::resume(&run), Button::Logs(run.id)].map(Button::labelled).into();
+    }
 
     let record = async || {
         let mut session = services.ledger.write_under(lease).await?;
         let mut state = session.pipeline(&run.pipeline).await?;
-        let mut message =
-            notifies.then(|| notify::after_run(&pipeline, &mut state, &run, summary.clone(), now)).flatten();
+        let by_mode = (telling != Telling::Never)
+            .then(|| notify::after_run(&pipeline, &mut state, &run, summary.clone(), now))
+            .flatten();
+        let mut message = by_mode.or_else(|| (telling == Telling::Always).then(|| summary.clone()));
         if run.status.is_good() && run.detail.only.is_none() {
             state.last_success = state.last_success.max(Some(run.detail.values.slot.min(now)));
         }
@@ -62,8 +67,8 @@ pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(E
             );
         }
         session.prune(&run.pipeline, &services.settings.daemon).await?;
-        let held =
-            session.send_trouble().await?.is_some_and(|trouble| trouble.held) && services.outbox.telegram().is_some();
+        let held = session.send_trouble(Lane::Alerts).await?.is_some_and(|trouble| trouble.held)
+            && services.outbox.telegram().is_some();
         let told = message.is_some();
         services.outbox.commit(session, message.into_iter().collect()).await?;
         Ok((told, held))

@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub use begin::{Plan, values_at, values_on};
+pub use begin::{Plan, Telling, values_at, values_on};
 
 use crate::config::Settings;
 use crate::db::{DatabaseError, Result};

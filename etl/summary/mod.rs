@@ -15,6 +15,35 @@ use crate::words;
 /// A run that starts this long after its slot says that it was caught up.
 const LATE: Duration = Duration::from_secs(60);
 
+/// A button under a failure's summary.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Button {
+    /// The run, and when it ended: once it has been resumed, the button no longer matches it.
+    Resume(i64, i64),
+    Logs(i64),
+}
+
+impl Button {
+    pub fn resume(run: &Run) -> Self {
+        Self::Resume(run.id, run.ended_at.map_or(0, |end| end.timestamp_millis()))
+    }
+
+    pub fn parse(data: &str) -> Option<Self> {
+        match data.split(' ').collect::<Vec<_>>()[..] {
+            ["resume", id, end] => Some(Self::Resume(id.parse().ok()?, end.parse().ok()?)),
+            ["logs", id] => Some(Self::Logs(id.parse().ok()?)),
+            _ => None,
+        }
+    }
+
+    pub fn labelled(self) -> (String, String) {
+        match self {
+            Self::Resume(id, end) => ("Resume".to_owned(), format!("resume {id} {end}")),
+            Self::Logs(id) => ("Logs".to_owned(), format!("logs {id}")),
+        }
+    }
+}
+
 /// The summary of a run, without what comes next.
 pub fn of(run: &Run) -> Message {
     let subject = subject(run);
@@ -26,7 +55,7 @@ pub fn of(run: &Run) -> Message {
         _ => Weight::Routine,
     };
     let mut message =
-        Message { weight, subject, headline, blocks: Vec::new(), more: Some(format!("etld logs {}", run.id)) };
+        Message { subject, more: Some(format!("etld logs {}", run.id)), ..Message::new(weight, headline) };
     for warning in &run.detail.warnings {
         message.push(Weight::Failure, Style::Line, warning);
     }

@@ -157,7 +157,7 @@ impl Worker {
         command.stdin(OwnedFd::from(their_socket)).stdout(their_output.try_clone()?).stderr(their_output);
         // Its own group keeps a terminal's Ctrl-C, and a script's `kill 0`, on the right side.
         command.current_dir(&job.dir).process_group(0);
-        for name in config::TOKEN_VARIABLES {
+        for name in config::TOKEN_VARIABLES.as_flattened() {
             command.env_remove(name);
         }
         let child = tokio::process::Command::from(command).spawn()?;

@@ -6,12 +6,14 @@
 #[macro_use]
 pub mod support;
 
+mod chat;
 mod commands;
 mod config;
 mod crashes;
 mod demo;
 mod docker;
 mod equities;
+mod journal;
 mod load;
 mod load_formats;
 mod load_reading;

@@ -2,11 +2,12 @@
 
 mod failure;
 pub mod text;
+mod updates;
 mod upload;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
@@ -27,6 +28,8 @@ pub struct Message {
     /// As a reader sees it, with the markup parsed.
     pub text: String,
     pub is_html: bool,
+    /// Each with its label and its data.
+    pub buttons: Vec<(String, String)>,
 }
 
 impl Message {
@@ -54,6 +57,7 @@ struct State {
     calls: Vec<Call>,
     messages: Vec<Message>,
     files: Vec<upload::File>,
+    inbound: updates::Inbound,
     script: VecDeque<Failure>,
     rule: Option<Rule>,
     migrated_to: Option<i64>,
@@ -68,7 +72,32 @@ impl Telegram {
     pub fn start() -> Self {
         let state = Arc::<Mutex<State>>::default();
         let served = Arc::clone(&state);
-        let server = Server::start(move |request| served.lock().unwrap().serve(request));
+        let server = Server::start(move |request| {
+            let mut call = Call::read(request);
+            let failure = served.lock().unwrap().failure_for(request, &call);
+            if call.method == "getupdates" && failure.is_none() {
+                let patience = Duration::from_secs(call.param("timeout").map_or(0, |seconds| seconds.parse().unwrap()));
+                let began = Instant::now();
+                // The offset confirms once, when the call arrives.
+                let mut ready = served.lock().unwrap().inbound.confirm(&call);
+                let waiting = Call { params: Map::new(), ..call.clone() };
+                while !ready && began.elapsed() < patience {
+                    std::thread::sleep(Duration::from_millis(10));
+                    ready = served.lock().unwrap().inbound.confirm(&waiting);
+                }
+            }
+            let mut state = served.lock().unwrap();
+            let reply = match failure {
+                Some(failure) => failure.reply(),
+                None if call.method == "download" => {
+                    state.inbound.download(request.path.splitn(4, '/').last().unwrap())
+                }
+                None => state.answer(&call, request).map_or_else(|refusal| refusal, success),
+            };
+            call.status = reply.status;
+            state.calls.push(call);
+            reply
+        });
         Self { server, state }
     }
 
@@ -143,28 +172,9 @@ impl Telegram {
 }
 
 impl State {
-    fn serve(&mut self, request: &Request) -> Reply {
-        let address = request.path.strip_prefix("/bot");
-        let Some((token, method)) = address.and_then(|rest| rest.split_once('/')) else {
-            return Failure::NotFound.reply();
-        };
-        let mut call = Call {
-            method: method.to_lowercase(),
-            params: params(request),
-            status: 0,
-            connection: request.connection,
-            at: Instant::now(),
-        };
-        let reply = match self.failure_for(token, &call) {
-            Some(failure) => failure.reply(),
-            None => self.answer(&call, request).map_or_else(|refusal| refusal, success),
-        };
-        call.status = reply.status;
-        self.calls.push(call);
-        reply
-    }
-
-    fn failure_for(&mut self, token: &str, call: &Call) -> Option<Failure> {
+    fn failure_for(&mut self, request: &Request, call: &Call) -> Option<Failure> {
+        let address = request.path.trim_start_matches("/file").strip_prefix("/bot");
+        let Some((token, _)) = address.and_then(|rest| rest.split_once('/')) else { return Some(Failure::NotFound) };
         if token != TOKEN {
             return Some(Failure::Unauthorized);
         }
@@ -176,6 +186,10 @@ impl State {
         match call.method.as_str() {
             "getme" => Ok(bot()),
             "sendmessage" => self.send_message(call),
+            "getupdates" => self.inbound.get_updates(),
+            "getfile" => self.inbound.get_file(call),
+            "setmycommands" => updates::set_my_commands(call),
+            "answercallbackquery" => Ok(true.into()),
             "sendphoto" => self.send_file(call, request, "photo"),
             "senddocument" => self.send_file(call, request, "document"),
             _ => Err(error(404, "Not Found: method not found")),
@@ -186,11 +200,21 @@ impl State {
         let parse_mode = call.param("parse_mode").filter(|mode| !mode.is_empty());
         let raw = call.param("text").unwrap_or_default();
         let text = text::visible(&raw, parse_mode.as_deref());
+        let row = call.params.get("reply_markup").and_then(|markup| markup["inline_keyboard"][0].as_array());
+        let label = |value: &Value| value.as_str().unwrap().to_owned();
         let message = Message {
             text: text.map_err(|cause| bad_request(&cause))?,
             chat_id: self.chat(call)?,
             is_html: parse_mode.is_some(),
+            buttons: row
+                .into_iter()
+                .flatten()
+                .map(|button| (label(&button["text"]), label(&button["callback_data"])))
+                .collect(),
         };
+        if message.buttons.iter().any(|(_, data)| !(1..=64).contains(&data.len())) {
+            return Err(bad_request("BUTTON_DATA_INVALID"));
+        }
         let chat_type = match self.migrated_to {
             Some(_) => "supergroup",
             None => "private",
@@ -230,6 +254,19 @@ impl State {
 }
 
 impl Call {
+    /// The download of a file counts as the method `download`.
+    fn read(request: &Request) -> Self {
+        let method =
+            if request.path.starts_with("/file/") { "download" } else { request.path.rsplit('/').next().unwrap() };
+        Self {
+            method: method.to_lowercase(),
+            params: params(request),
+            status: 0,
+            connection: request.connection,
+            at: Instant::now(),
+        }
+    }
+
     /// A parameter as text: Telegram does not tell `5` from `"5"`.
     pub fn param(&self, name: &str) -> Option<String> {
         Some(match self.params.get(name)? {
