@@ -3,6 +3,7 @@
 mod file;
 mod keys;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ pub struct DaemonSettings {
     pub watchdog: Duration,
     pub heartbeat_url: Option<Url>,
     pub log_file: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
     /// Runs kept in each pipeline's history.
     pub keep_runs: u32,
     /// Runs of each pipeline whose step output is kept.
@@ -56,6 +58,7 @@ impl Default for DaemonSettings {
             watchdog: Duration::from_secs(120),
             heartbeat_url: None,
             log_file: None,
+            metrics: None,
             keep_runs: 1000,
             keep_output: 30,
         }
@@ -110,6 +113,7 @@ impl DaemonSettings {
     fn read(keys: &mut Keys, data_dir: &Path) -> Result<Self, KeyError> {
         let default = Self::default();
         let second = Duration::from_secs(1);
+        let metrics = keys.text("metrics")?.map(|address| address.parse());
         let keep_runs = keys.optional("keep_runs")?.unwrap_or(default.keep_runs);
         if keep_runs == 0 {
             return Err(keys.error("keep_runs", "the latest run is always kept; use 1 or more"));
@@ -120,6 +124,9 @@ impl DaemonSettings {
             watchdog: at_least(keys, "watchdog", second)?.unwrap_or(default.watchdog),
             heartbeat_url: keys.url("heartbeat_url")?,
             log_file: keys.setting("log_file")?.map(|path| data_dir.join(path)),
+            metrics: metrics
+                .transpose()
+                .map_err(|_| keys.error("metrics", "is not an address; write one like \"0.0.0.0:9464\""))?,
             keep_runs,
             keep_output: keys.optional("keep_output")?.unwrap_or(default.keep_output),
         })

@@ -3,6 +3,7 @@
 //! The ledger decides what is due. Timers, signals and the alarm only wake the loop that asks it.
 
 mod clock_watch;
+mod metrics;
 mod pass;
 mod presence;
 mod reconcile;
@@ -54,6 +55,9 @@ struct Daemon {
     reviewed_at: Cell<Option<Instant>>,
     /// The pipelines that this process is running.
     active: RefCell<HashSet<String>>,
+    /// Those whose run has ended since the last pass began.
+    ended: RefCell<Vec<String>>,
+    metrics_outdated: Notify,
     clock_problem: RefCell<Option<String>>,
     bot: RefCell<Option<Rc<Bot>>>,
     /// Wakes the task that keeps the bot, when its settings have changed.
@@ -84,6 +88,8 @@ pub async fn main(path: PathBuf, registry: Registry, link: Link, signals: Signal
         agenda: RefCell::default(),
         reviewed_at: Cell::default(),
         active: RefCell::default(),
+        ended: RefCell::default(),
+        metrics_outdated: Notify::new(),
         clock_problem: RefCell::default(),
         bot: RefCell::default(),
         bot_outdated: Notify::new(),

@@ -21,8 +21,6 @@ pub struct Appointment {
     pub at: Option<Instant>,
     /// The slot that is to be started next; none while a run or a pause stands in its way.
     pub slot: Option<Instant>,
-    /// The run that the user knows to be in the way.
-    pub blocked_by: Option<i64>,
 }
 
 /// What one pass has decided so far.
@@ -54,10 +52,10 @@ impl Pass<'_> {
     }
 
     /// Brings one pipeline up to now: at most one run is started, and earlier slots are missed.
-    pub async fn account(&mut self, pipeline: &Rc<Pipeline>, told_of: Option<i64>, is_own: bool) -> Result<()> {
+    pub async fn account(&mut self, pipeline: &Rc<Pipeline>, is_own: bool) -> Result<()> {
         let (name, schedule, now) = (&pipeline.name, &pipeline.schedule, self.now);
         let before = self.session.pipeline(name).await?;
-        let mut state = before.clone();
+        let (mut state, told_of) = (before.clone(), before.blocked_by);
         let blocker = self.running.iter().find(|run| run.pipeline == *name).map(|run| (run.id, run.started_at));
         let free = blocker.is_none() && self.leases.contains_key(name);
         let reason = match state.paused_at {
@@ -67,7 +65,12 @@ impl Pass<'_> {
             }
             None => MissReason::Down,
         };
-        let first_start = state.accounted.is_none();
+        let first_start = state.accounted.is_none() && pipeline.run_on_first_start && state.paused_at.is_none();
+        // The first start is left to whoever can make its run.
+        if first_start && !free {
+            self.agenda.insert(name.clone(), Appointment { at: Some(now + LOOK_AGAIN), slot: None });
+            return Ok(());
+        }
         // A new or edited schedule begins when it was read; what the old one still owed is missed.
         if state.accounted.as_ref().is_none_or(|(known, _)| known != schedule) {
             self.miss_until(pipeline, &mut state, self.loaded_at, reason).await?;
@@ -100,6 +103,7 @@ impl Pass<'_> {
                 now,
             ));
         }
+        state.blocked_by = met.map(|((id, _), _)| id);
         self.messages.extend(notify::take_due(pipeline, &mut state, now));
         if state != before {
             self.session.save_pipeline(name, &state).await?;
@@ -112,7 +116,7 @@ impl Pass<'_> {
                 self.news.push(format!("{name}: catching up, from the slot of {}", clock::readable(slot)));
             }
             self.begin(pipeline, Trigger::Schedule, slot).await?;
-        } else if first_start && free {
+        } else if first_start {
             self.begin(pipeline, Trigger::FirstStart, now).await?;
         }
 
@@ -125,7 +129,7 @@ impl Pass<'_> {
             next => next,
         };
         let slot = next.filter(|_| !own && blocker.is_none() && state.paused_at.is_none());
-        self.agenda.insert(name.clone(), Appointment { at, slot, blocked_by: met.map(|((id, _), _)| id) });
+        self.agenda.insert(name.clone(), Appointment { at, slot });
         Ok(())
     }
 

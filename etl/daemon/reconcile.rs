@@ -30,6 +30,9 @@ impl Daemon {
         }
         let project = self.project();
         self.review(&project).await?;
+        for name in self.ended.take() {
+            self.agenda.borrow_mut().remove(&name);
+        }
         let now = clock::now();
         let is_due = |name: &str| self.agenda.borrow().get(name).is_none_or(|next| next.at.is_some_and(|at| at <= now));
         let due: Vec<&Rc<Pipeline>> = project.pipelines.iter().filter(|pipeline| is_due(&pipeline.name)).collect();
@@ -66,19 +69,16 @@ impl Daemon {
             return Ok(());
         }
         let mut states = self.ledger.read().await?.pipelines().await?;
-        let (now, old) = (clock::now(), self.agenda.take());
+        let now = clock::now();
         let settled = project.pipelines.iter().filter_map(|pipeline| {
             let mut state = states.remove(&pipeline.name)?;
             let (schedule, accounted) = state.accounted.clone()?;
             let quiet = schedule == pipeline.schedule
                 && state.unfinished.is_none()
                 && notify::take_due(pipeline, &mut state, now).is_empty();
-            let (at, blocked_by) = (schedule.after(accounted), old.get(&pipeline.name).and_then(|old| old.blocked_by));
+            let at = schedule.after(accounted);
             let slot = at.filter(|_| state.paused_at.is_none());
-            Some((
-                pipeline.name.clone(),
-                Appointment { at: if quiet { at } else { Some(Instant::MIN_UTC) }, slot, blocked_by },
-            ))
+            Some((pipeline.name.clone(), Appointment { at: if quiet { at } else { Some(Instant::MIN_UTC) }, slot }))
         });
         self.agenda.replace(settled.collect());
         self.reviewed_at.set(Some(tokio::time::Instant::now()));
@@ -127,6 +127,9 @@ impl Daemon {
     ) -> Result<Vec<Plan>> {
         let dead = self.presence.find_dead(&self.ledger).await?;
         let mut session = self.ledger.write().await?;
+        for lease in leases.values() {
+            lease.confirm(&mut session).await?;
+        }
         let running = session.running().await?;
         let restart = self.presence.bury(&mut session, &dead).await?;
         let mut pass = Pass {
@@ -146,9 +149,8 @@ impl Daemon {
             pass.recover(run.id, project.find(&run.pipeline)).await?;
         }
         for pipeline in due {
-            let blocked_by = self.agenda.borrow().get(&pipeline.name).and_then(|known| known.blocked_by);
             let is_own = self.active.borrow().contains(&pipeline.name);
-            pass.account(pipeline, blocked_by, is_own).await?;
+            pass.account(pipeline, is_own).await?;
             pass.session.prune(&pipeline.name, &project.settings.daemon).await?;
         }
 
@@ -235,9 +237,7 @@ impl Daemon {
             fn drop(&mut self) {
                 let Self(daemon, name) = self;
                 daemon.active.borrow_mut().remove(name);
-                if let Some(next) = daemon.agenda.borrow_mut().get_mut(name) {
-                    next.at = Some(Instant::MIN_UTC);
-                }
+                daemon.ended.borrow_mut().push(name.clone());
                 if !std::thread::panicking() {
                     daemon.wake.notify_one();
                 }

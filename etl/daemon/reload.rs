@@ -123,6 +123,9 @@ impl Daemon {
     async fn adopt(&self, project: Project) {
         let (old, new) = (self.project.replace(Rc::new(project)), self.project());
         let changed = *old != *new;
+        if old.settings.daemon.metrics != new.settings.daemon.metrics {
+            self.metrics_outdated.notify_one();
+        }
         if (&old.settings.telegram, &old.settings.journal) != (&new.settings.telegram, &new.settings.journal) {
             self.bot_outdated.notify_one();
         }

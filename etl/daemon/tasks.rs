@@ -38,6 +38,7 @@ pub fn start_helpers(daemon: &Rc<Daemon>) {
         }
     });
     keep_alive("bot", daemon.clone(), async |daemon| daemon.keep_bot().await);
+    keep_alive("metrics", daemon.clone(), async |daemon| daemon.serve_metrics().await);
     keep_alive("reload", daemon.clone(), async |daemon| daemon.reload_on_change().await);
     keep_alive("lookout", daemon.clone(), async |daemon| daemon.look_for_abandoned_runs().await);
     keep_alive("heartbeat", daemon.clone(), async |daemon| daemon.send_heartbeats().await);

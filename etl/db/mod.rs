@@ -1,6 +1,7 @@
 //! One connection to SQLite or PostgreSQL. What differs between the two stays in this folder.
 
 mod error;
+mod fence;
 mod location;
 pub mod receipts;
 mod script;
@@ -14,6 +15,7 @@ use sqlx::sqlite::SqliteConnection;
 use sqlx::{AssertSqlSafe, Column, Connection, Either, Executor, Row as _};
 
 pub use error::DatabaseError;
+pub use fence::Fence;
 pub use location::Location;
 pub use script::{Script, Statement};
 pub use value::Value;

@@ -117,7 +117,8 @@ impl Lease {
         }
     }
 
-    pub(super) async fn confirm(&self, session: &mut Session<'_>) -> Result<()> {
+    /// Fails if the lease has passed on. Until the transaction ends, it cannot.
+    pub async fn confirm(&self, session: &mut Session<'_>) -> Result<()> {
         if let Hold::Row { key, .. } = &self.hold
             && session.first::<(i64,)>("SELECT epoch FROM leases WHERE name = $1 AND epoch = $2", key).await?.is_none()
         {

@@ -23,6 +23,8 @@ pub struct PipelineState {
     pub last_success: Option<Instant>,
     /// A run that a requested stop cut short, and that may go on at the next start.
     pub unfinished: Option<i64>,
+    /// The run that the user knows to be in the way of a slot.
+    pub blocked_by: Option<i64>,
     pub receipt: Option<KnownReceipt>,
     pub told: Memory,
 }

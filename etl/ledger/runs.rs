@@ -238,6 +238,11 @@ impl Session<'_> {
         })
     }
 
+    pub async fn last_ended_run(&mut self, pipeline: &str) -> Result<Option<Run>> {
+        let clause = "WHERE pipeline = $1 AND status NOT IN ('missed', 'running') ORDER BY id DESC LIMIT 1";
+        Ok(self.with_steps(clause, &[pipeline.into()]).await?.pop())
+    }
+
     /// The pipeline's newest entry, without its steps.
     pub async fn newest_run(&mut self, pipeline: &str) -> Result<Option<Run>> {
         Ok(self.runs("WHERE pipeline = $1 ORDER BY id DESC LIMIT 1", &[pipeline.into()]).await?.pop())

@@ -12,7 +12,7 @@ use tracing::{Instrument, Span};
 
 use super::decide::{self, Next};
 use super::{Plan, Services};
-use crate::db::Result;
+use crate::db::{Fence, Result};
 use crate::ledger::{Lease, RunStatus, StepStatus};
 use crate::step::Setup;
 use crate::words;
@@ -78,8 +78,29 @@ impl Driver<'_> {
         for (progress, (_, output)) in self.progress.iter().zip(outputs) {
             progress.replace(Progress::after(&output.unwrap_or_default()));
         }
+        self.revoke_earlier_attempts().await;
         self.look_for_cancel().await;
         Ok(())
+    }
+
+    /// Only a PostgreSQL lease can pass on while its holder lives.
+    async fn revoke_earlier_attempts(&mut self) {
+        let (settings, run) = (&self.services.settings, &mut self.plan.run);
+        if settings.ledger.file().is_some() || settings.database.file().is_some() {
+            return;
+        }
+        let unfinished = run
+            .steps
+            .iter()
+            .filter(|step| step.attempts > 0 && matches!(step.status, StepStatus::Pending | StepStatus::Interrupted));
+        for (name, attempt) in unfinished.map(|step| (step.name.clone(), step.attempts)).collect::<Vec<_>>() {
+            if let Err(error) = Fence::new(&run.receipt(&name), attempt).revoke(&settings.database).await {
+                let cause = crate::redact::scrub(error.headline());
+                run.detail
+                    .warnings
+                    .push(format!("⚠️ the earlier attempt at {name} could not be shut out of the database: {cause}"));
+            }
+        }
     }
 
     async fn run_steps(&mut self) -> Result<RunStatus> {

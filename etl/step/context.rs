@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::{Event, Section, StepError};
 use crate::db::receipts::Receipt;
-use crate::db::{Database, Location, Value};
+use crate::db::{Database, Fence, Location, Value};
 use crate::message::Attachment;
 use crate::template::Template;
 
@@ -91,7 +91,9 @@ impl Context {
     /// Opens a connection to the configured database.
     pub async fn database(&self) -> Result<Database, StepError> {
         // Half, so that a lock that never clears is reported as a lock and not as a timeout.
-        Ok(Database::open(&self.setup.database, self.setup.timeout / 2).await?)
+        let mut database = Database::open(&self.setup.database, self.setup.timeout / 2).await?;
+        Fence::new(&self.setup.receipt, self.setup.attempt).enter(&mut database).await?;
+        Ok(database)
     }
 
     /// An HTTP client with timeouts, which follows redirects within one origin only.

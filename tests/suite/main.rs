@@ -19,6 +19,7 @@ mod load_formats;
 mod load_reading;
 mod load_sources;
 mod lost_data;
+mod metrics;
 mod operating;
 mod pid1;
 mod recovery;
