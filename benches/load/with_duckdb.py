@@ -36,7 +36,9 @@ def into_postgres(url: str, schema: Schema, rows: str, is_first: bool) -> None:
 def main() -> None:
     file, url, is_first, columns, key = json.loads(sys.argv[1])
     if file.endswith(".csv"):
-        source = f"read_csv('{file}', columns = {columns}, header = true, auto_detect = false)"
+        # Its parallel reader gives up on the prose, which has line ends inside quotes.
+        parallel = set(columns.values()) != {"text"}
+        source = f"read_csv('{file}', columns = {columns}, header = true, auto_detect = false, parallel = {parallel})"
     else:
         source = f"read_ndjson('{file}', columns = {columns})"
     load = into_sqlite if url.startswith("sqlite:") else into_postgres
