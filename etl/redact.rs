@@ -12,6 +12,8 @@ use crate::template::percent_encode;
 const MASK: &str = "***";
 /// Masking shorter values, such as `1` or `true`, would garble every line.
 const MIN_SECRET_BYTES: usize = 5;
+/// A shorter value of a parameter like `sort_key` is more likely a word than a secret.
+pub const SHORTEST_PARAMETER: usize = 12;
 /// How far past a cut a secret that starts before it is still recognised.
 pub const LOOKAHEAD_BYTES: usize = 4096;
 
@@ -36,7 +38,10 @@ pub fn register_url_passwords(text: &str) {
     for password in url_passwords(text).map(|span| &text[span]) {
         let decoded = percent_encoding::percent_decode_str(password).decode_utf8_lossy();
         // `postgres://postgres:postgres@…` must not mask that word everywhere.
-        if text.matches(password).count() == 1 {
+        let is_word = text.contains(&format!("={password}"))
+            && !text.contains(&format!("password={password}"))
+            && password.len() < SHORTEST_PARAMETER;
+        if text.matches(password).count() == 1 && !is_word {
             register(password);
             register(&decoded);
         }
@@ -51,6 +56,11 @@ pub fn register_environment() {
             register(&value);
         }
         register_url_passwords(&value);
+        // As in `host=db password=…`.
+        let pairs = value.split([' ', ';']).filter_map(|pair| pair.split_once('='));
+        pairs
+            .filter(|(name, _)| ["password", "pwd"].contains(&name.to_lowercase().as_str()))
+            .for_each(|(_, password)| register(password.trim_matches('\'')));
     }
 }
 
@@ -61,7 +71,7 @@ pub fn is_secret_name(name: &str) -> bool {
     let names_a_place = matches!(words.last(), Some(&("FILE" | "PATH" | "DIR" | "SOCK")));
     let secret_word = |word: &&str| {
         let endings = ["KEY", "KEYS", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE"];
-        let whole = ["PASS", "AUTH", "AUTHORIZATION", "COOKIE", "CREDENTIAL", "CREDENTIALS", "PAT", "WEBHOOK"];
+        let whole = ["PASS", "AUTH", "AUTHORIZATION", "COOKIE", "CREDENTIAL", "CREDENTIALS", "PAT", "PW", "WEBHOOK"];
         endings.iter().any(|ending| word.ends_with(ending)) || whole.contains(word)
     };
     !names_a_place && (words.iter().any(secret_word) || name.ends_with("_PWD"))
@@ -113,12 +123,20 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
         let url = url.split("://").next().unwrap_or_default();
         let authority = url.split('/').next().unwrap_or_default();
         let in_authority = authority.rfind('@').and_then(|at| Some(authority[..at].find(':')? + 1..at));
-        let in_query = url.find("password=").map(|at| {
-            let value = at + "password=".len();
-            value..url[value..].find('&').map_or(url.len(), |end| value + end)
+        let query = url.find('?').map_or(url.len(), |mark| mark + 1);
+        let in_query =
+            url[query..].split('&').scan(query, |at, pair| Some((std::mem::replace(at, *at + pair.len() + 1), pair)));
+        let in_query = in_query.filter_map(|(at, pair)| {
+            let (name, value) = pair.split_once('=')?;
+            let value = value.trim_end_matches([')', '\'', ',', '>']);
+            is_secret_name(name).then(|| at + name.len() + 1..at + name.len() + 1 + value.len())
         });
-        let spans = in_authority.into_iter().chain(in_query);
-        spans.filter(|span| !span.is_empty()).map(move |span| start + span.start..start + span.end)
+        // A placeholder stands for a secret, and is none.
+        let spans = in_authority
+            .into_iter()
+            .chain(in_query)
+            .filter(move |span| !span.is_empty() && !url[span.clone()].starts_with("{{"));
+        spans.map(move |span| start + span.start..start + span.end)
     })
 }
 
@@ -137,6 +155,7 @@ mod tests {
     fn a_password_in_any_url_is_masked() {
         assert_eq!(scrub("to postgres://ana:p@ss@db:5432/x"), "to postgres://ana:***@db:5432/x");
         assert_eq!(scrub("postgres://db/x?password=abc&a=1"), "postgres://db/x?password=***&a=1");
+        assert_eq!(scrub("(https://h/v1?a=1&apikey=abc)"), "(https://h/v1?a=1&apikey=***)");
         assert_eq!(scrub("http://db:5432/a@b"), "http://db:5432/a@b");
     }
 

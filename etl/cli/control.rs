@@ -16,9 +16,15 @@ pub struct Target {
 
 impl Target {
     pub(super) async fn cancel(self, invocation: &Invocation) -> Result<()> {
-        let project = invocation.project()?;
-        let (name, ledger) =
-            (&project.choose(self.pipeline.as_deref())?.name, Ledger::new(project.settings.ledger.clone()));
+        let ledger = invocation.ledger()?;
+        let open = ledger.read().await?.running().await?;
+        let named: Vec<_> =
+            open.iter().filter(|run| self.pipeline.as_ref().is_none_or(|name| *name == run.pipeline)).collect();
+        // What is running can be cancelled whatever has become of the config.
+        let name = &match named[..] {
+            [only] => only.pipeline.clone(),
+            _ => invocation.project()?.choose(self.pipeline.as_deref())?.name.clone(),
+        };
         let mut session = ledger.write().await?;
         let running = control::cancel(&mut session, name).await?;
         session.commit().await?;
@@ -26,7 +32,7 @@ impl Target {
             print(format!("{name} is not running"));
             return Ok(());
         };
-        let deadline = tokio::time::Instant::now() + project.settings.daemon.stop_grace * 2;
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(30);
         while ledger.is_held(Resource::Pipeline(name)).await?
             && run.status == RunStatus::Running
             && tokio::time::Instant::now() < deadline

@@ -20,7 +20,8 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use nix::sys::signal::Signal;
 
-use crate::config::{ConfigFile, Settings};
+use crate::config::{self, ConfigFile, Settings};
+use crate::db::Location;
 use crate::ledger::Ledger;
 use crate::ops::{OpError, Result};
 use crate::outbox::Outbox;
@@ -94,9 +95,17 @@ impl Invocation {
         Ok(Project::load(&self.path, &self.registry)?)
     }
 
-    /// The ledger, also while a pipeline in the config has a mistake in it.
+    /// The ledger, also while the config has a mistake in it: the daemon may be running on the last good one.
     fn ledger(&self) -> Result<Ledger> {
-        Ok(Ledger::new(Settings::load(&self.path)?.ledger))
+        Settings::load(&self.path).map(|settings| Ledger::new(settings.ledger)).or_else(|error| {
+            let data_dir = config::data_dir_from_environment().unwrap_or_else(|| self.path.with_file_name("data"));
+            let usual = Ledger::new(Location::Sqlite(data_dir.join("ledger.db")));
+            if !usual.exists() {
+                return Err(error.into());
+            }
+            tracing::warn!("using {}, as the config is broken: {error}", usual.location());
+            Ok(usual)
+        })
     }
 }
 

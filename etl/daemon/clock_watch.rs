@@ -10,6 +10,9 @@ use crate::clock::Instant;
 
 /// Less than this is drift, or the difference between two replicas.
 const TOLERANCE: TimeDelta = TimeDelta::minutes(2);
+/// Downtime looks like a jump too. So, as in Debian cron, only a larger correction lets a slot
+/// that has run come round again.
+pub const REPEATS_SLOTS: TimeDelta = TimeDelta::hours(3);
 const JUMPS_KEPT: usize = 8;
 /// 2026-01-01. A clock before etld existed is never a corrected one.
 const EARLIEST_REAL: Instant = Instant::from_timestamp(1_767_225_600, 0).unwrap();
@@ -49,10 +52,6 @@ impl ClockWatch {
         let Some(jump) = self.jumps.iter().position(|(from, to)| (*from..*to - TOLERANCE).contains(&now)) else {
             return Reading::Behind(latest);
         };
-        // The first entry is not a jump that was seen, only all the time before the first start.
-        if self.jumps[jump].0 == EARLIEST_REAL && latest - now < TimeDelta::hours(3) {
-            return Reading::Behind(latest);
-        }
         self.jumps.truncate(jump + 1);
         (self.jumps[jump].1, self.latest) = (now, now);
         Reading::Corrected(latest)
@@ -71,7 +70,6 @@ mod tests {
             assert_eq!(watch.observe(at(minute)), Reading::Plausible);
         }
         assert_eq!(watch.observe(at(30)), Reading::Behind(at(59)));
-        assert_eq!(watch.observe(at(-30)), Reading::Behind(at(59)));
         assert_eq!(watch.observe(Instant::UNIX_EPOCH), Reading::Behind(at(59)));
         assert_eq!(watch.observe(at(9000)), Reading::Plausible);
         assert_eq!(watch.observe(at(61)), Reading::Corrected(at(9000)));

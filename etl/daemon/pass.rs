@@ -71,6 +71,9 @@ impl Pass<'_> {
             self.agenda.insert(name.clone(), Appointment { at: Some(now + LOOK_AGAIN), slot: None });
             return Ok(());
         }
+        if let Some(paused_at) = state.paused_at {
+            self.miss_until(pipeline, &mut state, paused_at, MissReason::Down).await?;
+        }
         // A new or edited schedule begins when it was read; what the old one still owed is missed.
         if state.accounted.as_ref().is_none_or(|(known, _)| known != schedule) {
             self.miss_until(pipeline, &mut state, self.loaded_at, reason).await?;
@@ -82,6 +85,12 @@ impl Pass<'_> {
         let slot = slots::to_run(schedule, pipeline.catch_up, accounted, now).filter(|_| !skips);
         self.miss_until(pipeline, &mut state, slot.map_or(now, |slot| slot - TimeDelta::seconds(1)), reason).await?;
 
+        if let Some(id) = state.unfinished
+            && self.session.definition(id).await?.is_none()
+        {
+            // It has left the history since.
+            state.unfinished = None;
+        }
         let unfinished = state.unfinished.filter(|_| free);
         let claimed = slot.filter(|_| free && unfinished.is_none());
         if let Some(slot) = claimed {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Daemon;
-use super::clock_watch::{ClockWatch, Reading};
+use super::clock_watch::{ClockWatch, REPEATS_SLOTS, Reading};
 use super::pass::{Appointment, Pass};
 use crate::clock::{self, Instant};
 use crate::db::{DatabaseError, Result};
@@ -211,7 +211,7 @@ impl Daemon {
                 }
             }
             Reading::Corrected(reached) => {
-                pass.session.release_slots_after(now).await?;
+                pass.session.release_slots_after(now, reached - now >= REPEATS_SLOTS).await?;
                 for (name, mut state) in pass.session.pipelines().await? {
                     state.accounted = state.accounted.map(|(schedule, accounted)| (schedule, accounted.min(now)));
                     state.last_success = state.last_success.filter(|success| *success <= now);

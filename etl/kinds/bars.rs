@@ -100,18 +100,20 @@ impl Step for Bars {
             start,
             gap: self.gap,
         };
-        let refreshed = std::sync::Mutex::new(String::new());
+        let (mut refreshed, mut blank) = (String::new(), String::new());
         let progress = |stored: &Stored| {
             let changed =
                 if stored.changed > 0 { format!(", {} changed", words::number(stored.changed)) } else { String::new() };
             context.set_rows(stored.rows);
             context.set_breakdown(format!("{} new{changed}", words::number(stored.new)));
-            *refreshed.lock().expect("one thread") = stored.refreshed.join(", ");
+            (refreshed, blank) = (stored.refreshed.join(", "), stored.blank.join(", "));
         };
         let mut database = context.database().await?;
         let result = job.run(&mut database, context.receipt(), context.previous_date(), progress).await;
         database.close().await;
-        let refreshed = refreshed.into_inner().expect("one thread");
+        if !blank.is_empty() {
+            context.warn(format!("the provider gave no bars at all, not even old ones, for {blank}"));
+        }
         if !refreshed.is_empty() {
             context.note(format!("history read again: {refreshed}"));
         }

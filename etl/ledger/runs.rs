@@ -229,13 +229,9 @@ impl Session<'_> {
         }
     }
 
-    /// The newest run that really ran, of one pipeline or of any.
-    pub async fn last_run(&mut self, pipeline: Option<&str>) -> Result<Option<Run>> {
-        let newest = "status <> 'missed' ORDER BY id DESC LIMIT 1";
-        Ok(match pipeline {
-            Some(name) => self.with_steps(&format!("WHERE pipeline = $1 AND {newest}"), &[name.into()]).await?.pop(),
-            None => self.with_steps(&format!("WHERE {newest}"), &[]).await?.pop(),
-        })
+    /// The newest run that really ran.
+    pub async fn last_run(&mut self) -> Result<Option<Run>> {
+        Ok(self.with_steps("WHERE status <> 'missed' ORDER BY id DESC LIMIT 1", &[]).await?.pop())
     }
 
     pub async fn last_ended_run(&mut self, pipeline: &str) -> Result<Option<Run>> {
@@ -299,10 +295,12 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Frees the slots after `now`, which a clock that was ahead let run or called missed.
+    /// Frees the slots after `now`, which a clock that was ahead called missed or, `with_claims`, let run.
     /// The runs stay in the history.
-    pub async fn release_slots_after(&mut self, now: Instant) -> Result<()> {
-        self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await?;
+    pub async fn release_slots_after(&mut self, now: Instant, with_claims: bool) -> Result<()> {
+        if with_claims {
+            self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await?;
+        }
         for mut run in self.runs("WHERE status = 'missed' AND ended_at > $1", &[stamp(now).into()]).await? {
             if run.detail.values.slot > now {
                 self.execute("DELETE FROM runs WHERE id = $1", &[run.id.into()]).await?;

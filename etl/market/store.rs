@@ -10,7 +10,7 @@ use crate::db::receipts::Receipt;
 use crate::db::{Database, Result, Value, quote_table};
 use crate::load::{Cell, Field, Layout, Mode, Target, Type, Writer};
 
-const SYMBOL_COLUMNS: &str = "symbol TEXT PRIMARY KEY, currency TEXT, history_from DATE";
+const SYMBOL_COLUMNS: &str = "symbol TEXT PRIMARY KEY, currency TEXT, history_from DATE, step TEXT";
 /// Re-read on every run: a finished day can be null or missing at first, and be filled in later.
 const RECENT_BARS: u32 = 7;
 
@@ -40,6 +40,8 @@ pub struct Update {
 pub struct Stored {
     pub symbols: Vec<String>,
     pub refreshed: Vec<String>,
+    /// Those for which the provider gave nothing, not even the bars that are stored.
+    pub blank: Vec<String>,
     pub rows: u64,
     pub new: u64,
     pub changed: u64,
@@ -49,6 +51,7 @@ impl Stored {
     pub fn add(&mut self, other: Self) {
         self.symbols.extend(other.symbols);
         self.refreshed.extend(other.refreshed);
+        self.blank.extend(other.blank);
         (self.rows, self.new, self.changed) =
             (self.rows + other.rows, self.new + other.new, self.changed + other.changed);
     }
@@ -57,6 +60,8 @@ impl Stored {
 pub struct Store<'a> {
     pub database: &'a mut Database,
     pub table: &'a str,
+    /// The pipeline and step, as several can share a table.
+    pub owner: Value,
 }
 
 impl Store<'_> {
@@ -68,10 +73,23 @@ impl Store<'_> {
         self.database.batch(&format!("CREATE TABLE IF NOT EXISTS {list} ({SYMBOL_COLUMNS})")).await?;
         let mut known: HashMap<String, Known> =
             symbols.iter().map(|symbol| (symbol.clone(), Known::default())).collect();
-        for row in self.database.query(&format!("SELECT symbol, CAST(history_from AS TEXT) FROM {list}"), &[]).await? {
+        for row in
+            self.database.query(&format!("SELECT symbol, CAST(history_from AS TEXT), step FROM {list}"), &[]).await?
+        {
             match known.get_mut(&row[0].to_string()) {
-                Some(known) => known.history_from = row[1].to_string().parse().ok(),
-                None => _ = self.database.execute(&format!("DELETE FROM {list} WHERE symbol = $1"), &row[..1]).await?,
+                Some(known) => {
+                    known.history_from = row[1].to_string().parse().ok();
+                    if row[2] != self.owner {
+                        let owned = [row[0].clone(), self.owner.clone()];
+                        self.database
+                            .execute(&format!("UPDATE {list} SET step = $2 WHERE symbol = $1"), &owned)
+                            .await?;
+                    }
+                }
+                None if row[2] == self.owner => {
+                    self.database.execute(&format!("DELETE FROM {list} WHERE symbol = $1"), &row[..1]).await?;
+                }
+                None => {}
             }
         }
         self.database.commit().await?;
@@ -134,17 +152,28 @@ impl Store<'_> {
         let written = writer.finish(self.database).await?;
 
         let sql = format!(
-            "INSERT INTO {} VALUES ($1, $2, $3) ON CONFLICT (symbol) DO UPDATE SET currency = excluded.currency, history_from = excluded.history_from",
+            "INSERT INTO {} VALUES ($1, $2, $3, $4) ON CONFLICT (symbol) DO UPDATE SET currency = excluded.currency, history_from = excluded.history_from",
             quote_table(&format!("{}_symbols", self.table))
         );
         for update in updates.iter().filter(|update| update.history_from.is_some()) {
             self.database
-                .execute(&sql, &[(&update.symbol).into(), update.currency.clone().into(), update.history_from.into()])
+                .execute(
+                    &sql,
+                    &[
+                        (&update.symbol).into(),
+                        update.currency.clone().into(),
+                        update.history_from.into(),
+                        self.owner.clone(),
+                    ],
+                )
                 .await?;
         }
         let refreshed = updates.iter().filter(|update| update.is_refresh).map(|update| update.symbol.clone()).collect();
+        let blank =
+            updates.iter().filter(|update| update.bars.is_empty()).map(|update| update.symbol.clone()).collect();
         let symbols = updates.into_iter().map(|update| update.symbol).collect();
-        let stored = Stored { symbols, refreshed, rows: written.rows(), new: written.new, changed: written.changed };
+        let stored =
+            Stored { symbols, refreshed, blank, rows: written.rows(), new: written.new, changed: written.changed };
         receipt.commit(self.database, &stored).await?;
         Ok(stored)
     }

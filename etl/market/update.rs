@@ -45,15 +45,16 @@ impl Job {
         database: &mut Database,
         receipt: &Receipt,
         day: NaiveDate,
-        progress: impl Fn(&Stored),
+        mut progress: impl FnMut(&Stored),
     ) -> Result<(), StepError> {
+        let owner = format!("{}/{}", receipt.pipeline, receipt.part).into();
         let mut receipts = (0..).map(|group| Receipt { part: format!("{} {group}", receipt.part), ..receipt.clone() });
         let (mut receipt, mut total) = (receipts.next().expect("endless"), Stored::default());
         while let Some(earlier) = receipt.find(database).await? {
             total.add(earlier);
             receipt = receipts.next().expect("endless");
         }
-        let mut store = Store { database, table: &self.table };
+        let mut store = Store { database, table: &self.table, owner };
         let mut known = store.follow(&self.symbols).await?;
         total.symbols.iter().for_each(|symbol| drop(known.remove(symbol)));
 

@@ -89,6 +89,9 @@ fn slots(schedule: &Schedule, from: NaiveDate, to: NaiveDate) -> Result<Vec<RunV
     if from > to {
         return Err(OpError::Usage(format!("--from {from} is after --to {to}; swap them")));
     }
+    if to > schedule.date_of(crate::clock::now()) {
+        return Err(OpError::Usage(format!("--to {to} is in the future; the schedule will run those days")));
+    }
     let days = from.iter_days().map(|day| schedule.start_of(day)).filter(|_| schedule.is_manual());
     let all = schedule.slots_from(from).chain(days).take_while(|slot| schedule.date_of(*slot) <= to);
     match all.take(MAX_RUNS + 1).collect::<Vec<_>>() {

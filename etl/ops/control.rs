@@ -22,7 +22,12 @@ pub async fn set_paused(session: &mut Session<'_>, name: &str, paused: bool) -> 
         return Ok(format!("{name} was {} paused", if paused { "already" } else { "not" }));
     }
     let now = clock::now();
-    if !paused {
+    let mut earlier = String::new();
+    if let Some(paused_at) = state.paused_at {
+        if let Some((first, missed)) = slots::miss_until(session, name, &mut state, paused_at, MissReason::Down).await?
+        {
+            earlier = format!("\nBefore the pause it missed {}", crate::summary::notices::missed(first, &missed));
+        }
         slots::miss_until(session, name, &mut state, now, MissReason::Paused).await?;
     }
     (state.paused_at, state.reminded_at) = (paused.then_some(now), None);
@@ -30,6 +35,6 @@ pub async fn set_paused(session: &mut Session<'_>, name: &str, paused: bool) -> 
     Ok(if paused {
         format!("{name} is paused: its slots are skipped until `etld unpause {name}`")
     } else {
-        format!("{name} runs on schedule again")
+        format!("{name} runs on schedule again{earlier}")
     })
 }

@@ -162,7 +162,7 @@ pub async fn find_run(ledger: &Ledger, id: Option<i64>) -> Result<Run> {
     let found = match id {
         _ if !ledger.exists() => None,
         Some(id) => ledger.read().await?.run(id).await?,
-        None => ledger.read().await?.last_run(None).await?,
+        None => ledger.read().await?.last_run().await?,
     };
     found.ok_or_else(|| {
         OpError::Usage(

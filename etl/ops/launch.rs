@@ -71,8 +71,12 @@ pub async fn to_resume(ledger: &Ledger, project: &Project, id: Option<i64>) -> R
         None => {
             let mut session = ledger.read().await?;
             let mut unfinished = Vec::new();
+            // Trying one step with --step does not settle the run that it failed in.
+            let is_whole =
+                |run: &Run| run.detail.missed.is_none() && (run.detail.only.is_none() || !run.status.is_good());
             for pipeline in &project.pipelines {
-                unfinished.extend(session.last_run(Some(&pipeline.name)).await?.filter(|run| !run.status.is_good()));
+                let newest = session.history(Some(&pipeline.name), 20).await?;
+                unfinished.extend(newest.into_iter().find(is_whole).filter(|run| !run.status.is_good()));
             }
             let none = || {
                 OpError::Usage(

@@ -55,14 +55,16 @@ impl Plan {
         mut values: RunValues,
         only: Option<String>,
     ) -> Result<Option<Self>> {
-        let mut state = session.pipeline(&pipeline.name).await?;
-        values.last_success = state.last_success.filter(|success| *success <= values.slot);
+        let state = session.pipeline(&pipeline.name).await?;
+        // A run that is asked for an earlier date is about that slot alone.
+        let is_past = |success: Instant| trigger != Trigger::Schedule && success > values.slot;
+        values.last_success =
+            state.last_success.map(|success| if is_past(success) { values.previous_slot } else { success });
         let mut run = Run::new(&pipeline.name, trigger, values, clock::now());
         run.detail.only = only;
         if !session.insert_run(&mut run, Some(&pipeline.stored())).await? {
             return Ok(None);
         }
-        state.unfinished = None;
         session.save_pipeline(&pipeline.name, &state).await?;
         Self::new(session, run, pipeline).await.map(Some)
     }
@@ -137,7 +139,7 @@ impl Plan {
         (self.run.status, self.run.ended_at) = (RunStatus::Running, None);
         self.run.detail.warnings.clear();
         let mut state = session.pipeline(&self.run.pipeline).await?;
-        state.unfinished = None;
+        state.unfinished.take_if(|id| *id == self.run.id);
         session.save_pipeline(&self.run.pipeline, &state).await?;
         session.reopen_run(&self.run, &self.pipeline.stored()).await
     }

@@ -50,7 +50,7 @@ pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(E
         if run.status.is_good() && run.detail.only.is_none() {
             state.last_success = state.last_success.max(Some(run.detail.values.slot.min(now)));
         }
-        (state.receipt, state.unfinished) = (receipt.clone(), goes_on.then_some(run.id));
+        (state.receipt, state.unfinished) = (receipt.clone(), goes_on.then_some(run.id).or(state.unfinished));
         session.save_pipeline(&run.pipeline, &state).await?;
         session.update_run(&run).await?;
         session.remember(&Habits::note(&run.pipeline), &habits).await?;

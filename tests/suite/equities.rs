@@ -177,6 +177,18 @@ fn after_a_block_only_the_symbols_that_are_left_are_asked_for_and_the_default_wa
     sandbox.start(&["run"]).wait_for_log("attempt 1 failed, next in 3 min");
 }
 
+#[test]
+fn two_steps_share_a_table_and_a_known_symbol_that_comes_back_empty_is_named() {
+    let market = Market::start();
+    ["A", "B"].into_iter().for_each(|symbol| market.set(symbol, history(20, "2030-03-04", |_| 1.0)));
+    let second = step("second", "bars", &format!("symbols = 'B'\nbase_url = '{}'", market.server.url()));
+    let sandbox = project(Backend::Sqlite, &market.server, &format!("symbols = 'A'\n{second}"));
+    sandbox.run();
+    market.set("B", Vec::new());
+    sandbox.etld(&["run"]).expect_stdout("7 rows (0 new)").expect_stdout("no bars at all, not even old ones, for B");
+    assert_eq!(sandbox.query("SELECT symbol FROM bars_symbols ORDER BY 1"), ["A", "B"]);
+}
+
 on_both_databases! {
     fn history_comes_once_then_recent_days_with_their_corrections_and_a_weekend_is_no_data(backend) {
         let market = Market::start();

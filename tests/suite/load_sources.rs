@@ -108,7 +108,21 @@ fn an_unfollowed_next_link_is_not_success() {
     let pointing = api(|_| json!({"data": two_from(1), "links": {"next": "/more"}}));
     fails(&pointing, "records = 'data'", "try paginate = { next = \"links.next\" }, or paginate = false");
     fails(&pointing, "records = 'data'\npaginate = { next = 'link.next' }", "has more pages, going by links.next");
-    fails(&api(|_| json!({"data": two_from(1), "has_more": true})), "records = 'data'", "going by has_more");
+    for (mut reply, sign) in [
+        (json!({"has_more": true}), "has_more"),
+        (json!({"total": 250, "page": 1}), "total"),
+        (json!({"orders": {"pageInfo": {"hasNextPage": true}}}), "orders.pageInfo.hasNextPage"),
+        (json!({"result": {"_links": {"next": {"href": "/p2"}}}}), "result._links.next.href"),
+        (json!({"done": false}), "done"),
+        (json!({"offset": "itr/rec"}), "offset"),
+    ] {
+        reply["data"] = two_from(1).into();
+        fails(&api(move |_| reply.clone()), "records = 'data'", &format!("going by {sign};"));
+    }
+    let misspelt = "records = 'data'\npaginate = { next = 'more.uri' }";
+    fails(&api(|_| json!({"data": two_from(1), "more": {"url": "/2"}})), misspelt, "going by more.url");
+    let whole = api(|_| json!({"data": two_from(1), "total": 2, "next_billing_date": "2027-01-01", "error": null}));
+    assert_eq!(project(Backend::Sqlite, &whole.url(), "records = 'data'").run().status, "ok");
     fails(&Server::start(|_| Reply::text(200, "id\n1\n").header("Link", "</2>; rel=next")), "", "paginate = \"link\"");
     assert_eq!(
         project(Backend::Sqlite, &pointing.url(), "records = 'data'\npaginate = false").run().step("load").rows,
@@ -129,6 +143,16 @@ fn paging_that_goes_round_in_circles_is_refused() {
 fn what_is_not_data_is_a_failure_even_with_status_200() {
     fails(&Server::start(|_| Reply::new(200, "text/html", "<!DOCTYPE html><p>Sign in</p>")), "", "HTML");
     fails(&api(|_| json!({"error": "quota exceeded", "data": []})), "records = 'data'", "quota exceeded");
+    fails(
+        &api(|_| json!({"data": [], "status": "REQUEST_DENIED", "error_message": "bad key"})),
+        "records = 'data'",
+        "bad key",
+    );
+    fails(
+        &api(|_| json!({"data": [], "status": {"error_code": 1002, "error_message": "no key"}})),
+        "records = 'data'",
+        "no key",
+    );
     fails(&api(|_| json!({"message": "bad key"})), "records = 'data'", "data");
     fails(&Server::start(|_| Reply::text(200, "")), "", "empty body");
     fails(&Server::start(|_| Reply::text(403, "no such plan")), "", "answered 403 Forbidden: no such plan");

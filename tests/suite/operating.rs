@@ -22,8 +22,9 @@ on_both_databases! {
         let sandbox = Sandbox::on(backend, &steps("false"));
         sandbox.etld(&["run", "--date", "2026-05-06"]).expect_code(1).expect_stdout("To go on: etld resume 1");
         sandbox.write_config(&steps("echo $ETLD_RUN_DATE >> ran"));
-        sandbox.etld(&["resume", "1"]).expect_code(0).expect_stdout("daily ok · 2026-05-06");
-        assert_eq!(sandbox.read("ran"), "a\n2026-05-06\n");
+        sandbox.etld(&["run", "--step", "b", "--date", "2026-01-01"]).expect_code(0);
+        sandbox.etld(&["resume"]).expect_code(0).expect_stdout("daily ok · 2026-05-06");
+        assert_eq!(sandbox.read("ran"), "a\n2026-01-01\n2026-05-06\n");
         sandbox.etld(&["resume", "1"]).expect_code(2).expect_stderr("run 1 is ok");
         sandbox.etld(&["resume"]).expect_code(2).expect_stderr("nothing to resume");
     }
@@ -45,6 +46,9 @@ on_both_databases! {
         let daemon = start_at(&sandbox, "2030-01-01T12:00:00Z");
         travel(&sandbox, &daemon, "2030-01-02T00:05:00Z");
         sandbox.wait_for_file("started");
+        if backend == crate::support::Backend::Sqlite {
+            sandbox.write_config("a config that is half edited");
+        }
         sandbox.etld(&["cancel"]).expect_code(0).expect_stdout("run 1 of daily is cancelled");
         let run = &sandbox.history()[0];
         assert_eq!((run.statuses(), run.step("a").attempts), (vec!["cancelled", "skipped"], 1));

@@ -223,3 +223,43 @@ fn slots_that_meet_a_run_still_going_are_reported_and_the_latest_runs_after_it()
     sandbox.wait_for_runs(2);
     assert_eq!(entries(&sandbox), ["ok 2030-01-02", "missed 2030-01-03", "ok 2030-01-04"]);
 }
+
+#[test]
+fn a_small_correction_of_the_clock_after_downtime_repeats_no_slot() {
+    let sandbox = simple("");
+    start_at(&sandbox, "2030-01-01T12:00:00Z").stop();
+    let daemon = start_at(&sandbox, "2030-01-02T00:06:00Z");
+    sandbox.wait_for_runs(1);
+    travel(&sandbox, &daemon, "2030-01-02T00:01:00Z");
+    sandbox.telegram.wait_for_message("clock was ahead");
+    travel(&sandbox, &daemon, "2030-01-02T00:06:00Z");
+    crate::support::wait_until("the slot to pass", || sandbox.ledger.dump().contains("2030-01-03T00:05"));
+    travel(&sandbox, &daemon, "2030-01-03T00:05:00Z");
+    sandbox.wait_for_runs(2);
+    assert_eq!(entries(&sandbox), ["ok 2030-01-02", "ok 2030-01-03"]);
+}
+
+#[test]
+fn last_success_is_never_the_epoch_once_a_run_has_succeeded() {
+    let sandbox = Sandbox::new(&daily(&command("a", "echo ${ETLD_LAST_SUCCESS:0:15} >> seen")));
+    start_at(&sandbox, "2030-01-01T12:00:00Z").stop();
+    sandbox.set_clock("2030-01-02T08:00:00Z");
+    sandbox.run();
+    sandbox.etld(&["run", "--date", "2029-06-02"]);
+    let _daemon = sandbox.start_daemon();
+    sandbox.wait_for_runs(3);
+    assert_eq!(sandbox.read("seen"), "1970-01-01T00:0\n2029-06-01T00:0\n2030-01-02T08:0\n");
+}
+
+#[test]
+fn downtime_before_a_pause_is_reported_as_downtime() {
+    let sandbox = simple("");
+    start_at(&sandbox, "2030-01-01T12:00:00Z").stop();
+    sandbox.set_clock("2030-01-03T12:00:00Z");
+    sandbox.etld(&["pause"]);
+    let _daemon = start_at(&sandbox, "2030-01-04T06:00:00Z");
+    sandbox
+        .telegram
+        .wait_for_message("2 slots from 2030-01-02 00:05:00 UTC to 2030-01-03 00:05:00 UTC: etld was not running");
+    assert_eq!(entries(&sandbox), ["missed 2030-01-02", "missed 2030-01-04"]);
+}

@@ -15,9 +15,6 @@ use crate::redact;
 use crate::step::{Context, StepError};
 use crate::template::{RUN_NAMES, Template};
 
-/// A shorter value of a parameter like `sort_key` is more likely a word than a secret.
-const SHORTEST_URL_SECRET: usize = 16;
-
 pub struct Api {
     url: Template,
     method: Method,
@@ -42,12 +39,8 @@ impl Api {
                 .concat();
         let url =
             Template::parse(&keys.required::<String>("from")?, &names).map_err(|cause| keys.error("from", cause))?;
-        let outline = Url::parse(&url.render_url(&|_| "0".to_owned()))
+        Url::parse(&url.render_url(&|_| "0".to_owned()))
             .map_err(|error| keys.error("from", format!("is not a valid URL: {error}")))?;
-        let secrets = outline
-            .query_pairs()
-            .filter(|(name, value)| redact::is_secret_name(name) && value.len() >= SHORTEST_URL_SECRET);
-        secrets.for_each(|(_, value)| redact::register(&value));
 
         let body = keys.raw("body").cloned();
         if let Some(body) = &body {
@@ -142,7 +135,7 @@ fn fill(value: &Value, names: &[&str], value_of: &dyn Fn(&str) -> String) -> Res
                 let filled = fill(value, names, value_of)?;
                 filled
                     .as_str()
-                    .filter(|text| redact::is_secret_name(key) && text.len() >= SHORTEST_URL_SECRET)
+                    .filter(|text| redact::is_secret_name(key) && text.len() >= redact::SHORTEST_PARAMETER)
                     .into_iter()
                     .for_each(redact::register);
                 Ok((key.clone(), filled))

@@ -7,20 +7,6 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::Value;
 
 const MAX_FIELDS: usize = 500;
-/// The objects in which APIs keep their paging.
-const HOLDERS: [&str; 11] = [
-    "",
-    "meta",
-    "links",
-    "paging",
-    "pagination",
-    "pageinfo",
-    "metadata",
-    "info",
-    "responsemetadata",
-    "metapagination",
-    "linksnext",
-];
 
 #[derive(Default)]
 pub struct Envelope {
@@ -51,54 +37,109 @@ impl Envelope {
 
     /// The path of a field that holds a next page's link or token, and whether it is filled.
     pub fn next(&self) -> Option<(&str, bool)> {
-        let names = [
-            "next",
-            "nexturl",
-            "nextlink",
-            "nextpage",
-            "nextpageurl",
-            "nextpagetoken",
-            "nexttoken",
-            "nextcursor",
-            "nextoffset",
-            "odatanextlink",
+        let endings = [
+            "",
+            "url",
+            "uri",
+            "link",
+            "href",
+            "page",
+            "pageurl",
+            "pageuri",
+            "pagetoken",
+            "token",
+            "cursor",
+            "offset",
+            "recordsurl",
         ];
-        let found = self.usual(&names).chain(self.usual(&["href"]).filter(|(path, _)| path.contains("next")));
-        found.map(|(path, value)| (path, filled(value).is_some())).max_by_key(|(_, filled)| *filled)
+        let is_next = |path: &str, value: &Value| {
+            let by_name = plain(path).rsplit_once("next").is_some_and(|(_, ending)| endings.contains(&ending));
+            // Airtable's token.
+            by_name || (path == "offset" && value.as_str().is_some_and(|token| token.parse::<u64>().is_err()))
+        };
+        let found = self.fields.iter().filter(|(path, value)| !value.is_boolean() && is_next(path, value));
+        found.map(|(path, value)| (path.as_str(), filled(value).is_some())).max_by_key(|(_, filled)| *filled)
     }
 
     /// Whether there are pages after the `pages` that were read, where the reply says so outright.
     pub fn has_more(&self, pages: u64) -> Option<(&str, bool)> {
-        let flag =
-            self.usual(&["hasmore", "hasnext", "hasnextpage"]).find_map(|(path, value)| Some((path, value.as_bool()?)));
-        flag.or_else(|| {
-            self.usual(&["totalpages", "lastpage", "pagecount"])
+        let more = self
+            .named(&["more", "hasmore", "hasnext", "hasnextpage"])
+            .find_map(|(path, value)| Some((path, value.as_bool()?)));
+        let done = || self.named(&["done", "islast"]).find_map(|(path, value)| Some((path, !value.as_bool()?)));
+        let count = || {
+            self.named(&["totalpages", "lastpage", "pagecount"])
                 .find_map(|(path, value)| Some((path, value.as_u64()? > pages)))
-        })
+        };
+        more.or_else(done).or_else(count)
+    }
+
+    /// The path of a count of records that is more than this reply holds.
+    pub fn larger_total(&self) -> Option<&str> {
+        let held = self.fields.iter().filter_map(|(_, value)| value[0].as_u64()).max()?;
+        let names = [
+            "total",
+            "count",
+            "totalcount",
+            "totalsize",
+            "totalresults",
+            "totalrecords",
+            "totalitems",
+            "totalelements",
+        ];
+        self.named(&names).find(|(_, total)| total.as_u64().is_some_and(|total| total > held)).map(|(path, _)| path)
+    }
+
+    /// A filled field that `path`, which the reply lacks, is probably a slip for.
+    pub fn instead_of(&self, path: &str) -> Option<&str> {
+        let others = self.fields.iter().filter(|(_, value)| value.is_string() && filled(value).is_some());
+        let is_missing = self.fields.iter().all(|(known, _)| known != path);
+        others
+            .map(|(known, _)| known.as_str())
+            .find(|known| is_missing && strsim::damerau_levenshtein(known, path) <= 2)
     }
 
     /// What the reply says went wrong, if it does.
     pub fn error(&self) -> Option<String> {
-        let complaint = self.fields.iter().find(|(path, value)| match (path.to_lowercase().as_str(), value) {
-            ("success" | "ok", Value::Bool(flag)) => !flag,
-            ("status", Value::String(status)) => ["error", "fail", "failed"].contains(&status.to_lowercase().as_str()),
-            ("error", Value::Bool(true) | Value::String(_)) | ("error.message", _) => filled(value).is_some(),
-            ("errors", Value::Array(length)) => length[0] != 0,
-            _ => false,
+        let complaint = self.fields.iter().find(|(path, value)| {
+            let name = plain(path);
+            match (
+                name.strip_prefix("meta")
+                    .or(name.strip_prefix("status").filter(|rest| !rest.is_empty()))
+                    .unwrap_or(&name),
+                value,
+            ) {
+                ("success" | "ok", Value::Bool(flag)) => !flag,
+                ("status", Value::String(status)) => {
+                    ["error", "fail", "failed"].contains(&status.to_lowercase().as_str())
+                }
+                ("errors", Value::Array(length)) => length[0] != 0,
+                ("error" | "errormessage" | "errormsg" | "errordescription" | "errorcode", _) => {
+                    filled(value).is_some_and(|said| said != "0")
+                }
+                _ => false,
+            }
         });
         let said = complaint.map(|(path, value)| {
             if value.is_array() { format!("{path} is not empty") } else { format!("{path} is {value}") }
         })?;
-        Some(self.text("message").map_or(said.clone(), |message| format!("{said}: {message}")))
+        let message = self
+            .named(&["message", "errormessage"])
+            .find_map(|(_, value)| filled(value))
+            .filter(|message| !said.contains(message));
+        Some(message.map_or(said.clone(), |message| format!("{said}: {message}")))
     }
 
-    fn usual<'a>(&'a self, names: &[&str]) -> impl Iterator<Item = (&'a str, &'a Value)> {
-        let is_usual = move |path: &str| {
-            let plain = path.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-            names.iter().any(|name| plain.strip_suffix(name).is_some_and(|holder| HOLDERS.contains(&holder)))
-        };
-        self.fields.iter().filter(move |(path, _)| is_usual(path)).map(|(path, value)| (path.as_str(), value))
+    /// The fields, at any depth, whose own name is one of `names`.
+    fn named<'a>(&'a self, names: &[&str]) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        let fields = self.fields.iter().map(|(path, value)| (path.as_str(), value));
+        fields.filter(|(path, _)| names.contains(&plain(path.rsplit('.').next().unwrap_or_default()).as_str()))
     }
+}
+
+/// The same for `next_page`, `nextPage` and `next.page`.
+fn plain(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }
 
 fn filled(value: &Value) -> Option<String> {

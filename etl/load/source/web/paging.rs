@@ -117,7 +117,13 @@ impl<'a> Pager<'a> {
                 seen.last_value.clone().filter(|_| goes_on).map(|value| send(parameter, value.into()))
             }
         };
-        match (turn, more) {
+        // A total can drift while many pages are read, so it counts only against stopping at the first.
+        let misspelt = match self.paginate {
+            Paginate::Next(path) | Paginate::Token { path, .. } => seen.envelope.instead_of(path),
+            _ => None,
+        };
+        let doubt = misspelt.or(seen.envelope.larger_total()).filter(|_| self.pages == 1).map(|sign| (sign, true));
+        match (turn, more.or(doubt)) {
             (None, Some((sign, true))) => {
                 refuse!("{name} has more pages, going by {sign}; {}", advice(self.paginate, seen))
             }
