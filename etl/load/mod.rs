@@ -133,14 +133,19 @@ impl Load {
         let history = History::read(database, &self.target, self.recipe(), table.exists()).await?;
         let pending = source.pending(&history)?;
         let survey = |pending| Survey::of(pending, &self.spelling, sample).map(|survey| (pending.input.name(), survey));
-        let surveys = pending.iter().map(survey).collect::<Result<Vec<_>>>()?;
+        let mut surveys = pending.iter().map(survey).collect::<Result<Vec<_>>>()?;
+        let spread = surveys.iter_mut().fold(false, |any, (_, survey)| survey.spread_null_objects(&table) | any);
+        let is_partial = surveys.iter().any(|(_, survey)| !survey.is_complete);
+        if spread && is_partial {
+            return Ok(None);
+        }
         if surveys.iter().all(|(_, survey)| survey.is_empty) {
             let names: Vec<_> = surveys.iter().map(|&(name, _)| name).collect();
             return Err(StepError::NoData(format!("no new rows in {}", names.join(", "))));
         }
         let plan = match Plan::new(self, &table, &surveys) {
             // A column that a setting names may first appear after the sample.
-            Err(_) if surveys.iter().any(|(_, survey)| !survey.is_complete) => return Ok(None),
+            Err(_) if is_partial => return Ok(None),
             plan => plan?,
         };
         let remarks = surveys.into_iter().filter_map(|(_, survey)| survey.remark).collect();

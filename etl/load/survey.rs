@@ -1,8 +1,10 @@
 //! A first look at an input: its columns, and what their cells could be.
 
 use super::error::Result;
+use super::names::tidy;
 use super::source::Pending;
 use super::types::{Profile, Spelling};
+use super::write::Table;
 
 pub struct Survey {
     pub headers: Vec<String>,
@@ -14,6 +16,7 @@ pub struct Survey {
     pub is_complete: bool,
     pub decimal_comma_likely: bool,
     pub remark: Option<String>,
+    is_nested: bool,
 }
 
 impl Survey {
@@ -39,6 +42,30 @@ impl Survey {
             is_complete: seen < limit,
             decimal_comma_likely: records.decimal_comma_likely(),
             remark: records.remark(),
+            is_nested: records.is_nested(),
         })
+    }
+
+    /// An object that is null in every record empties the columns that the table has for its keys,
+    /// which an upsert would otherwise leave as they were. Returns whether there was one.
+    pub fn spread_null_objects(&mut self, table: &Table) -> bool {
+        let own: Vec<String> = self.headers.iter().map(|header| tidy(header)).collect();
+        let width = own.len();
+        for (column, name) in own.iter().enumerate().filter(|_| self.is_nested) {
+            if self.profiles[column].has_cells() || table.column(name).is_some_and(|stored| stored.kind.is_some()) {
+                continue;
+            }
+            let prefix = format!("{name}_");
+            for key in
+                table.columns.iter().filter(|stored| stored.name.starts_with(&prefix) && !own.contains(&stored.name))
+            {
+                if !self.headers.contains(&key.name) {
+                    self.headers[column].clear();
+                    self.headers.push(key.name.clone());
+                    self.profiles.push(Profile::default());
+                }
+            }
+        }
+        self.headers.len() > width
     }
 }

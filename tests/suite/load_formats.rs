@@ -94,6 +94,13 @@ on_both_databases! {
         assert_eq!(rows(&sandbox)[0].matches('|').count(), 5, "`at` is no column");
     }
 
+    fn an_object_that_has_become_null_empties_its_columns(backend) {
+        let sandbox = loaded(backend, "a.json", "key = 'id'", r#"[{"id": 1, "at": {"lat": 1.5}, "n": 2}]"#);
+        sandbox.write("a.json", r#"[{"id": 1, "at": null}]"#);
+        assert_ends(&sandbox, "ok", "");
+        assert_eq!(sandbox.query("SELECT * FROM t"), ["1|NULL|2"]);
+    }
+
     fn a_key_or_a_fraction_first_seen_late_is_kept(backend) {
         let early = lines(r#"{"id":-1,"n":1,"gap":null}"#, 30_000, |n| format!(r#"{{"id":{n},"n":1}}"#));
         let late = r#"{"id":-2,"n":1.5,"late":{"x":"here"},"gap":"2026-01-31T16:05:00+01:00"}"#;

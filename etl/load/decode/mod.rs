@@ -66,6 +66,11 @@ pub trait Records {
         false
     }
 
+    /// Whether a null may stand for an object, whose keys would each be a column.
+    fn is_nested(&self) -> bool {
+        false
+    }
+
     /// Anything passed over that the user should hear of.
     fn remark(&self) -> Option<String> {
         None

@@ -182,6 +182,10 @@ impl Records for Chain {
         self.current.as_ref().is_some_and(|(records, _)| records.decimal_comma_likely())
     }
 
+    fn is_nested(&self) -> bool {
+        self.current.as_ref().is_some_and(|(records, _)| records.is_nested())
+    }
+
     fn remark(&self) -> Option<String> {
         self.remark.clone().or_else(|| self.current.as_ref()?.0.remark())
     }

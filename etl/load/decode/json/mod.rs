@@ -170,6 +170,10 @@ fn rewrite(json: &str, out: &mut String) -> std::result::Result<(), &'static str
 }
 
 impl Records for JsonRecords {
+    fn is_nested(&self) -> bool {
+        true
+    }
+
     fn advance(&mut self) -> Result<bool> {
         let more = match &mut self.walk {
             Some(walk) => walk.next(&mut self.input)?,
