@@ -14,6 +14,9 @@ RUN mkdir etl && touch etl/lib.rs \
 # Linked statically, so that the binary can be copied into any image.
 # Without the touch, cargo could take the empty library above for the newer one.
 COPY etl etl
+# `etld init` embeds these.
+COPY examples/equities examples/equities
+COPY examples/journal examples/journal
 RUN touch etl/lib.rs \
  && CARGO_INCREMENTAL=0 cargo rustc --locked --profile "$CARGO_PROFILE" --bin etld -- -C target-feature=+crt-static \
  && mv target/*/etld /etld \
@@ -25,6 +28,7 @@ RUN groupadd --gid 10001 etld \
  && useradd --uid 10001 --gid etld --no-log-init --create-home etld \
  && install -d -o etld -g etld /data
 COPY --from=build /etld /usr/local/bin/etld
+COPY LICENSE LICENSE-DejaVu /usr/share/doc/etld/
 
 ENV ETLD_CONFIG=/project ETLD_DATA_DIR=/data
 WORKDIR /project

@@ -1,14 +1,17 @@
 //! The command line: a file per command, which renders what `ops` returns.
 
 mod backfill;
+mod completions;
 mod control;
 mod doctor;
 mod health;
 mod history;
+mod init;
 mod load;
 mod logs;
 mod next;
 mod run;
+mod schema;
 mod status;
 mod validate;
 
@@ -33,12 +36,20 @@ use crate::supervisor::{self, Charge, Link};
 use crate::telegram::Telegram;
 use crate::{daemon, redact};
 
+/// The end of a command's `--help`.
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
 /// Runs ETL pipelines on a schedule, and reports on Telegram.
 #[derive(Parser)]
 #[command(
     name = "etld",
     version,
-    after_help = "Exit codes: 0 ok or no data, 1 failed or unhealthy, 2 bad usage or config, 3 already running."
+    after_help = concat!(
+        examples!("etld init my-project", "etld -c my-project run", "etld help run"),
+        "\n\nExit codes: 0 ok or no data, 1 failed or unhealthy, 2 bad usage or config, 3 already running."
+    )
 )]
 struct Arguments {
     /// The config file, or a folder with etld.toml [default: ./etld.toml]
@@ -50,36 +61,75 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a working project: config, compose file and .env.example
+    #[command(after_help = examples!(
+        "etld init my-project",
+        "etld init shop --template api",
+        "crontab -l | etld init jobs --from-crontab -"
+    ))]
+    Init(init::Init),
     /// Run the schedule for ever
+    #[command(after_help = examples!("etld daemon", "etld -c my-project daemon"))]
     Daemon,
     /// Run a pipeline once, now
+    #[command(after_help = examples!(
+        "etld run",
+        "etld run daily --date 2027-01-31",
+        "etld run daily --step fetch --no-notify"
+    ))]
     Run(run::Run),
     /// Check the config, and run nothing
+    #[command(after_help = examples!("etld validate", "etld -c my-project validate"))]
     Validate,
     /// List the coming slots
+    #[command(after_help = examples!("etld next", "etld next daily --count 3 --after 2027-03-13T00:00:00Z"))]
     Next(next::Next),
     /// Show each pipeline's last and next run
+    #[command(after_help = examples!("etld status", "etld status --json"))]
     Status(status::Status),
     /// List runs, newest first
+    #[command(after_help = examples!("etld history", "etld history daily --limit 100 --json"))]
     History(history::History),
     /// Show what a run's steps printed
+    #[command(after_help = examples!("etld logs", "etld logs 212 --step fetch"))]
     Logs(logs::Logs),
     /// Go on with a run that failed, from the steps that did not finish
+    #[command(after_help = examples!("etld resume", "etld resume 212"))]
     Resume(run::Resume),
     /// Run every slot between two dates, and send one summary
+    #[command(after_help = examples!("etld backfill daily --from 2027-01-01 --to 2027-01-31"))]
     Backfill(backfill::Backfill),
     /// Stop a pipeline's current run
+    #[command(after_help = examples!("etld cancel daily"))]
     Cancel(control::Target),
     /// Skip a pipeline's slots until it is unpaused
+    #[command(after_help = examples!("etld pause daily"))]
     Pause(control::Target),
     /// Run a paused pipeline on schedule again
+    #[command(after_help = examples!("etld unpause daily"))]
     Unpause(control::Target),
     /// Say whether the daemon is doing its job; Docker's health check
+    #[command(after_help = examples!("etld health"))]
     Health,
     /// Test the whole set-up, and say how to fix what is wrong
+    #[command(after_help = examples!("etld doctor", "docker compose run --rm etld doctor"))]
     Doctor(doctor::Doctor),
     /// Load a file or a URL into a table, with no config file
+    #[command(after_help = examples!(
+        "etld load prices.csv --into prices --key symbol,date",
+        "etld load 'inbox/*.xlsx' --into sales --set sheet=March --dry-run",
+        "cat orders.json | etld load - --into orders --mode replace"
+    ))]
     Load(load::Load),
+    /// Print the JSON Schema of etld.toml, for an editor
+    #[command(after_help = examples!("etld schema > etld.schema.json"))]
+    Schema,
+    /// Print a script that completes etld's commands in a shell
+    #[command(after_help = examples!(
+        "etld completions bash > ~/.local/share/bash-completion/completions/etld",
+        "etld completions fish > ~/.config/fish/completions/etld.fish"
+    ))]
+    Completions(completions::Completions),
 }
 
 /// What every command starts from.
@@ -172,6 +222,9 @@ impl Command {
             Self::Doctor(command) => return command.execute(&invocation).await,
             Self::Health => return Ok(health::execute(&invocation).await),
             Self::Load(command) => command.execute(&invocation).await?,
+            Self::Init(command) => command.execute(&invocation)?,
+            Self::Schema => print_json(&schema::of(&invocation.registry)),
+            Self::Completions(command) => command.execute(),
             Self::Validate => validate::execute(&invocation)?,
             Self::Next(command) => command.execute(&invocation)?,
             Self::Status(command) => command.execute(&invocation).await?,
@@ -208,4 +261,23 @@ fn print(text: impl AsRef<str>) {
 
 fn print_json(value: &impl serde::Serialize) {
     let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value).expect("results have string keys"));
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_takes_them() {
+        for command in Arguments::command().get_subcommands() {
+            let examples = command.get_after_help().unwrap_or_else(|| panic!("{command} has none")).to_string();
+            for example in examples.lines().skip(1) {
+                let words = example.split(' ').skip_while(|word| *word != "etld").take_while(|word| *word != ">");
+                let matches = Arguments::command().try_get_matches_from(words).unwrap();
+                assert_eq!(matches.subcommand_name(), Some(command.get_name()), "{example}");
+            }
+        }
+    }
 }

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::{KeyError, Keys, Table};
 
 const FILE_NAME: &str = "etld.toml";
-const MAX_BYTES: u64 = 16 << 20;
+pub const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]

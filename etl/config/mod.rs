@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use url::Url;
 
-pub use file::{ConfigError, ConfigFile, parse_value, read_text};
+pub use file::{ConfigError, ConfigFile, MAX_BYTES, parse_value, read_text};
 pub use keys::{KeyError, Keys, Table, as_text};
 
 use crate::db::Location;

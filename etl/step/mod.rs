@@ -96,6 +96,10 @@ impl Registry {
         self
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.kinds.keys().copied()
+    }
+
     /// Builds the step that `keys` describe.
     pub(crate) fn build(&self, keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
         let kind: String = keys.required("kind")?;

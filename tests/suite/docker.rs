@@ -2,6 +2,8 @@
 //!
 //! With `ETLD_TEST_NO_REGISTRY=1` the base images are local stand-ins, and nothing is pulled.
 
+mod init;
+
 use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -58,7 +60,8 @@ impl Checkout {
 
     fn copy() -> Self {
         let checkout = Self(TempDir::with_prefix(format!("etld-test-{:x}-", fastrand::u32(..))).unwrap());
-        let files = "Cargo.toml Cargo.lock etl examples/demo docker docker-compose.yml .dockerignore .env.example";
+        let files = "Cargo.toml Cargo.lock LICENSE LICENSE-DejaVu etl examples/demo examples/equities examples/journal \
+                     docker docker-compose.yml .dockerignore .env.example";
         let mut copy = Command::new("cp");
         execute(copy.current_dir(repository()).args(["-r", "--parents"]).args(files.split(' ')).arg(checkout.0.path()))
             .expect_code(0);

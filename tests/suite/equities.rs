@@ -278,7 +278,21 @@ on_both_databases! {
 }
 
 fn example(backend: Backend, market: &Market, tickers: &str) -> Sandbox {
-    let sandbox = Sandbox::example(backend, "equities").with_env("TICKERS", tickers);
+    in_market(Sandbox::example(backend, "equities"), market, tickers)
+}
+
+#[test]
+fn the_equities_template_reports_its_movers() {
+    let (sandbox, market) = (Sandbox::new(""), Market::start());
+    market.set("RISER", history(300, "2030-03-04", |day| 100.0 + day as f64));
+    sandbox.init(&["--template", "equities"]);
+    let sandbox = in_market(sandbox, &market, "RISER");
+    sandbox.etld(&["run"]).expect_code(0).expect_stdout("Movers").expect_stdout("399");
+    assert!(sandbox.telegram.files()[0].is_photo);
+}
+
+fn in_market(sandbox: Sandbox, market: &Market, tickers: &str) -> Sandbox {
+    let sandbox = sandbox.with_env("TICKERS", tickers);
     let local = format!("base_url = '{}'\nrate = '1000/s'\nsymbols =", market.server.url());
     sandbox.write("etld.toml", sandbox.read("etld.toml").replace("symbols =", &local));
     sandbox.set_clock("2030-03-05T00:05:00Z");

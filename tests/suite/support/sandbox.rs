@@ -75,6 +75,13 @@ impl Sandbox {
         sandbox
     }
 
+    /// Puts the project that `etld init ARGS` writes in the place of the config.
+    #[track_caller]
+    pub fn init(&self, args: &[&str]) -> Output {
+        fs::remove_file(self.path("etld.toml")).unwrap();
+        self.etld(&[&["init"], args].concat()).expect_code(0)
+    }
+
     /// Runs the binary that also has the misbehaving kinds of `tests/faulty.rs`.
     pub fn with_faulty_steps(self) -> Self {
         self.with_program(env!("CARGO_BIN_EXE_etld-faulty"))

@@ -1,0 +1,91 @@
+//! Takes one line of a crontab apart, by the rules of crontab(5).
+
+pub enum Line<'a> {
+    Blank,
+    Comment,
+    Variable {
+        name: &'a str,
+        value: &'a str,
+    },
+    /// `rest` is the command, after the user if the file has that column.
+    Job {
+        schedule: String,
+        rest: &'a str,
+    },
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(line: &'a str) -> Self {
+        if line.is_empty() {
+            return Self::Blank;
+        }
+        if line.starts_with('#') {
+            return Self::Comment;
+        }
+        if let Some((name, value)) = line.split_once('=')
+            && let name = unquote(name.trim())
+            && !name.is_empty()
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        {
+            return Self::Variable { name, value: unquote(value.trim()) };
+        }
+        let (mut fields, mut rest) = (Vec::new(), line);
+        for _ in 0..if line.starts_with('@') { 1 } else { 5 } {
+            let (field, after) = first_word(rest);
+            fields.push(field);
+            rest = after;
+        }
+        Self::Job { schedule: schedule(&fields), rest }
+    }
+}
+
+pub fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+fn unquote(text: &str) -> &str {
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+}
+
+fn schedule(fields: &[&str]) -> String {
+    match *fields {
+        [nickname] => nickname.to_lowercase(),
+        // To cron, either day is enough only if neither field starts with a star. `+` asks for both.
+        [minute, hour, day, month, weekday]
+            if day != "*" && weekday != "*" && (day.starts_with('*') || weekday.starts_with('*')) =>
+        {
+            format!("{minute} {hour} {day} {month} +{weekday}")
+        }
+        _ => fields.join(" "),
+    }
+}
+
+/// The shell script that does what cron does with `command`, where a bare `%` starts its input and then breaks lines.
+pub fn script(command: &str) -> Result<String, &'static str> {
+    let (mut parts, mut part, mut characters) = (Vec::new(), String::new(), command.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '%' => parts.push(std::mem::take(&mut part)),
+            '\\' => match characters.next() {
+                Some('%') => part.push('%'),
+                other => part.extend(['\\'].into_iter().chain(other)),
+            },
+            _ => part.push(character),
+        }
+    }
+    if parts.is_empty() {
+        return Ok(part);
+    }
+    parts.extend(Some(part).filter(|last| !last.is_empty()));
+    let command = parts.remove(0);
+    let count = |mark| command.matches(mark).count();
+    if command.ends_with('+')
+        || count('(') > count(')')
+        || ['"', '\'', '`'].into_iter().any(|quote| count(quote) % 2 == 1)
+    {
+        return Err("cron would cut the command at its first %, which cannot be what was meant; write each as \\%");
+    }
+    let input: String = parts.iter().map(|line| format!("{line}\n")).collect();
+    // No line of the input has a %, so none can be taken for its end.
+    Ok(format!("exec <<'%END'\n{input}%END\n{command}"))
+}
