@@ -34,11 +34,12 @@ const AUDIT_EVERY: Duration = Duration::from_secs(3600);
 const EXPLAIN_DELAY_AFTER: Duration = Duration::from_secs(20);
 /// Telegram calls a file "temporarily unavailable" also when it is gone for good.
 const MAX_REFUSALS: u32 = 12;
+const EXPLAIN_AFTER_FAILURES: u32 = 4;
 
 struct Clerk<'a> {
     bot: &'a Bot,
     desk: &'a Desk,
-    /// Photos whose download failed, by update: how often, and when to try again.
+    /// Updates that failed for a reason of their own: how often, and when to try again.
     deferred: HashMap<i64, (u32, Instant)>,
     audited_at: Option<Instant>,
 }
@@ -58,7 +59,7 @@ pub async fn serve(bot: &Bot, desk: &Desk) {
         match clerk.take_turn().await {
             Ok(more) => {
                 (failing_since, explained) = (None, false);
-                if desk.problem.take().is_some() {
+                if clerk.deferred.is_empty() && desk.problem.take().is_some() {
                     bot.host.health_changed();
                 }
                 if !more {
@@ -72,17 +73,10 @@ pub async fn serve(bot: &Bot, desk: &Desk) {
                 }
                 let lasting = failing_since.get_or_insert_with(Instant::now).elapsed() > EXPLAIN_DELAY_AFTER;
                 if (lasting || !error.is_transient()) && !std::mem::replace(&mut explained, true) {
-                    desk.replies
-                        .post(Message::alert(
-                            "⏳ the journal cannot write just now",
-                            format!("{cause}\nWhat you send is kept, and goes in when this clears."),
-                        ))
-                        .await;
+                    clerk.explain_delay(cause).await;
                 }
-                if !error.is_transient()
-                    && desk.problem.replace(Some(format!("the journal cannot be written: {cause}"))).is_none()
-                {
-                    bot.host.health_changed();
+                if !error.is_transient() {
+                    clerk.fail_health(cause);
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -91,6 +85,30 @@ pub async fn serve(bot: &Bot, desk: &Desk) {
 }
 
 impl Clerk<'_> {
+    async fn explain_delay(&self, cause: &str) {
+        let advice = format!("{cause}\nWhat you sent is kept, and goes in when this clears.");
+        self.desk.replies.post(Message::alert("⏳ the journal cannot save that just now", advice)).await;
+    }
+
+    fn fail_health(&self, cause: &str) {
+        if self.desk.problem.replace(Some(format!("the journal cannot be written: {cause}"))).is_none() {
+            self.bot.host.health_changed();
+        }
+    }
+
+    /// Sets one update aside, so that it does not hold up those after it.
+    async fn defer(&mut self, id: i64, cause: &str, pause: Option<Duration>) {
+        let failures = self.deferred.get(&id).map_or(0, |(failures, _)| *failures);
+        self.deferred.insert(id, (failures + 1, Instant::now() + pause.unwrap_or(backoff(failures))));
+        if failures == 0 {
+            tracing::warn!("a journal entry will be tried again: {cause}");
+        }
+        if failures + 1 == EXPLAIN_AFTER_FAILURES {
+            self.explain_delay(cause).await;
+            self.fail_health(cause);
+        }
+    }
+
     /// Returns whether it got anything done, in which case there may be more.
     async fn take_turn(&mut self) -> Result<bool> {
         let ledger = &self.bot.ledger;
@@ -123,7 +141,7 @@ impl Clerk<'_> {
             self.audited_at = Some(Instant::now());
         }
 
-        // A photo that waits holds up only its own edits, and an /undo that may mean it.
+        // An entry that waits holds up only its own edits, and an /undo that may mean it.
         let (mut held, mut progressed) = (Vec::new(), false);
         for (id, key, update) in waiting {
             let is_undo = matches!(&update.body, Body::Command { name, .. } if name == "undo");
@@ -131,7 +149,21 @@ impl Clerk<'_> {
                 || (is_undo && !held.is_empty())
                 || self.deferred.get(&id).is_some_and(|(_, at)| *at > Instant::now());
             let receipt = Receipt { pipeline: "_journal".to_owned(), run_id: id, run: key, part: String::new() };
-            let answer = if must_wait { None } else { self.answer(&mut journal, settings, &update, &receipt).await? };
+            let answer = match must_wait {
+                true => {
+                    too_old("undo", &update, clock::now()).filter(|_| is_undo).map(|refusal| said(refusal.headline))
+                }
+                false => match self.answer(&mut journal, settings, &update, &receipt).await {
+                    Err(error) if !error.is_transient() => {
+                        self.defer(id, error.headline(), None).await;
+                        // Closing rolls back whatever it had begun.
+                        journal.close().await;
+                        journal = Journal::open(&settings.database).await?;
+                        None
+                    }
+                    answer => answer?,
+                },
+            };
             let Some(Answer { message, file, wrote }) = answer else {
                 held.push(update.message_id);
                 continue;
@@ -166,7 +198,10 @@ impl Clerk<'_> {
             Body::Command { name, .. } if name == "undo" => {
                 return undo(journal, settings, update, &origin, receipt, zone).await.map(Some);
             }
-            Body::Command { name, .. } => return self.view(journal, name, zone).await.map(Some),
+            Body::Command { name, .. } => {
+                let failed = |error: DatabaseError| said(format!("❌ /{name} failed: {}", error.headline()));
+                return Ok(Some(self.view(journal, name, zone).await.unwrap_or_else(failed)));
+            }
             Body::Text(text) => match reading::parse(text) {
                 Parsed::Reading(reading) => (digest_of(text.as_str().into()), Content::Reading(reading), None),
                 Parsed::Unsure(doubt) => (digest_of(text.as_str().into()), Content::Note(text.clone()), Some(doubt)),
@@ -195,17 +230,26 @@ impl Clerk<'_> {
                 return Ok(Some(said("❌ That is not kept: the journal takes text and photos only")));
             }
         };
-        let entry = Entry { origin, digest, content };
+        let entry = Entry { origin, taken_at: update.written_at.unwrap_or(update.sent_at), digest, content };
         let verb = match journal.save(&entry, receipt).await? {
             Change::Saved => "Saved",
-            Change::Corrected => "Corrected",
+            Change::Corrected { photo } => {
+                discard(settings, photo);
+                "Corrected"
+            }
+            Change::WasUndone => {
+                return Ok(Some(Answer {
+                    wrote: true,
+                    ..said("That entry was undone, so the edit changes nothing; send it as a new message")
+                }));
+            }
             _ => return Ok(Some(Answer { wrote: true, ..Answer::default() })),
         };
         let mut fresh = Journal::open(&settings.database).await?;
         let count = fresh.confirm(&entry).await?;
         fresh.close().await;
 
-        let (count, time) = (words::count(count, entry.content.kind().noun()), local_time(update.sent_at, zone));
+        let (count, time) = (words::count(count, entry.content.kind().noun()), local_time(entry.taken_at, zone));
         let mut message = reply(match (&entry.content, doubt) {
             (_, Some(doubt)) => format!("❓ Is that a reading? I have not taken it as one: {doubt}."),
             (Content::Reading(reading), _) => format!("✅ {verb} {reading} · {time} · {count}"),
@@ -218,6 +262,14 @@ impl Clerk<'_> {
                 "If it is, edit your message to read like 120/80 or 120/80 72. Until then it is kept as a note.",
             );
         }
+        if matches!(&entry.content, Content::Meal { caption: Some(text), .. } if matches!(reading::parse(text), Parsed::Reading(_)))
+        {
+            message.push(
+                Weight::Routine,
+                Style::Line,
+                "If its caption is a reading, send that as a message of its own.",
+            );
+        }
         Ok(Some(Answer { message: Some(message), file: None, wrote: true }))
     }
 
@@ -228,19 +280,15 @@ impl Clerk<'_> {
             return Err(too_big());
         }
         let failures = self.deferred.get(&id).map_or(0, |(failures, _)| *failures);
-        let pause = match self.desk.telegram().bot.download(&image.file_id).await {
+        match self.desk.telegram().bot.download(&image.file_id).await {
             Ok(bytes) => return Ok(bytes),
             Err(TelegramError::Content(answer)) if answer.contains("too big") => return Err(too_big()),
             Err(error @ TelegramError::Content(_)) if failures >= MAX_REFUSALS => {
                 return Err(Some(format!("{error}. Please send it again.")));
             }
-            Err(TelegramError::Wait(pause)) => pause,
-            Err(error) => {
-                tracing::warn!("a photo will be fetched again: {error}");
-                backoff(failures)
-            }
-        };
-        self.deferred.insert(id, (failures + 1, Instant::now() + pause));
+            Err(error @ TelegramError::Wait(pause)) => self.defer(id, &error.to_string(), Some(pause)).await,
+            Err(error) => self.defer(id, &error.to_string(), None).await,
+        }
         Err(None)
     }
 
@@ -274,13 +322,18 @@ async fn undo(
         return Ok(Answer { message: Some(refusal), ..Answer::default() });
     }
     let text = match journal.undo(origin, receipt).await? {
-        Change::Removed { kind, sent_at, photo } => {
-            photo.iter().for_each(|photo| drop(std::fs::remove_file(settings.data_dir.join(photo))));
-            format!("↩️ Removed the {} of {}", kind.noun(), local_time(sent_at, zone))
+        Change::Removed { what, sent_at, photo } => {
+            discard(settings, photo);
+            format!("↩️ Removed the {what} of {}", local_time(sent_at, zone))
         }
         _ => "There is nothing to undo".to_owned(),
     };
     Ok(Answer { wrote: true, ..said(text) })
+}
+
+/// A file that stays behind costs space, and nothing else.
+fn discard(settings: &Settings, photo: Option<String>) {
+    photo.iter().for_each(|photo| drop(std::fs::remove_file(settings.data_dir.join(photo))));
 }
 
 fn said(text: impl Into<String>) -> Answer {

@@ -15,6 +15,8 @@ pub struct Update {
     pub message_id: i64,
     /// When the user sent it; an edit keeps the first time.
     pub sent_at: Instant,
+    /// When a forwarded message was first written.
+    pub written_at: Option<Instant>,
     pub received_at: Instant,
     pub is_edit: bool,
     pub body: Body,
@@ -66,6 +68,7 @@ impl Update {
             user,
             message_id: message["message_id"].as_i64()?,
             sent_at: Instant::from_timestamp(message["date"].as_i64()?, 0)?,
+            written_at: message["forward_origin"]["date"].as_i64().and_then(|date| Instant::from_timestamp(date, 0)),
             received_at: clock::now(),
             is_edit: edit.is_object(),
             body,

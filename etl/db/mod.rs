@@ -178,6 +178,28 @@ impl Database {
         self.batch(if self.is_postgres() { "BEGIN READ ONLY" } else { "PRAGMA query_only = ON; BEGIN" }).await
     }
 
+    /// By default SQLite takes a misspelt name in double quotes for a string, and the query goes on.
+    pub(crate) async fn refuse_quoted_strings(&mut self) -> Result<()> {
+        if !self.is_postgres() {
+            self.with_sqlite(|raw| raw.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Lends out SQLite's own handle, for what sqlx cannot do or does slowly.
+    pub(crate) async fn with_sqlite<T>(
+        &mut self,
+        work: impl FnOnce(&rusqlite::Connection) -> rusqlite::Result<T>,
+    ) -> Result<T> {
+        let Backend::Sqlite(connection) = &mut self.backend else { unreachable!("the caller chose by backend") };
+        let mut handle = connection.lock_handle().await?;
+        // SAFETY: the lock keeps sqlx off the handle until after `raw` is dropped, which does not
+        // close it, and both crates link the same SQLite.
+        let raw = unsafe { rusqlite::Connection::from_handle(handle.as_raw_handle().as_ptr()) }?;
+        Ok(work(&raw)?)
+    }
+
     /// Makes the transaction's writes durable.
     pub async fn commit(&mut self) -> Result<()> {
         faults::crash_point("before commit");

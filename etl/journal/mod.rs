@@ -39,6 +39,7 @@ const SCHEMA: [(&str, &str); 4] = [
 /// One message, as it is to be kept.
 pub struct Entry {
     pub origin: Origin,
+    pub taken_at: Instant,
     /// Stands for the message's content, so that an edit that changes nothing is known for one.
     pub digest: String,
     pub content: Content,
@@ -65,12 +66,13 @@ pub enum Kind {
     Note,
 }
 
-/// What a transaction did. It is kept in the receipt, and holds nothing of the entry itself.
+/// What a transaction did. It is kept in the receipt. Each `photo` is a file that no row names any more.
 #[derive(Serialize, Deserialize)]
 pub enum Change {
     Saved,
-    Corrected,
-    Removed { kind: Kind, sent_at: Instant, photo: Option<String> },
+    Corrected { photo: Option<String> },
+    Removed { what: String, sent_at: Instant, photo: Option<String> },
+    WasUndone,
     Nothing,
 }
 
@@ -152,12 +154,16 @@ impl Journal {
         if let Some(earlier) = receipt.begin(&mut self.database).await? {
             return Ok(earlier);
         }
-        let Entry { origin, digest, content } = entry;
+        let Entry { origin, taken_at, digest, content } = entry;
         let key = [Value::from(&origin.key)];
         let known = self.database.scalar(&format!("SELECT digest FROM {ENTRIES} WHERE entry = $1"), &key).await?;
-        if known.as_text() == Some(digest) || self.is_undone(&origin.key).await? {
+        if known.as_text() == Some(digest) {
             return self.commit(receipt, Change::Nothing).await;
         }
+        if self.is_undone(&origin.key).await? {
+            return self.commit(receipt, Change::WasUndone).await;
+        }
+        let old_photo = self.database.scalar(&format!("SELECT photo FROM {ENTRIES} WHERE entry = $1"), &key).await?;
         // An album's other photos have this one's old caption, and are given its new one below.
         let siblings =
             format!("SELECT entry FROM {ENTRIES} WHERE album = (SELECT album FROM {ENTRIES} WHERE entry = $1)");
@@ -171,7 +177,7 @@ impl Journal {
             self.database.execute(&format!("DELETE FROM {} WHERE entry = $1", kind.table()), &key).await?;
         }
         let (table, (columns, values)) = (content.kind().table(), content.row());
-        let row = [&key[..], &[origin.sent_at.into()], &values].concat();
+        let row = [&key[..], &[(*taken_at).into()], &values].concat();
         let places: Vec<String> = (1..=row.len()).map(|place| format!("${place}")).collect();
         self.database
             .execute(&format!("INSERT INTO {table} (entry, taken_at, {columns}) VALUES ({})", places.join(", ")), &row)
@@ -204,7 +210,8 @@ impl Journal {
             );
             self.database.execute(&sql, &[album.into()]).await?;
         }
-        self.commit(receipt, if before == Value::Null { Change::Saved } else { Change::Corrected }).await
+        let photo = old_photo.as_text().filter(|old| photo.is_none_or(|new| new.path != *old)).map(str::to_owned);
+        self.commit(receipt, if before == Value::Null { Change::Saved } else { Change::Corrected { photo } }).await
     }
 
     /// Removes the last entry that was sent before the message `before`.
@@ -220,13 +227,15 @@ impl Journal {
         let Some((kind, row)) = last.and_then(|row| Some((Kind::of_table(&row[1])?, row))) else {
             return self.commit(receipt, Change::Nothing).await;
         };
+        let numbers = "SELECT ' ' || systolic || '/' || diastolic FROM blood_pressure WHERE entry = $1";
+        let what = format!("{}{}", kind.noun(), self.database.scalar(numbers, &row[..1]).await?);
         self.database.execute(&format!("DELETE FROM {} WHERE entry = $1", kind.table()), &row[..1]).await?;
         // The listing stays, so that a later edit of the message does not bring it back.
         self.database
             .execute(&format!("UPDATE {ENTRIES} SET kind = NULL, photo = NULL WHERE entry = $1"), &row[..1])
             .await?;
         let sent_at = Instant::from_timestamp(row[2].as_integer().unwrap_or(0), 0).unwrap_or_default();
-        self.commit(receipt, Change::Removed { kind, sent_at, photo: row[3].as_text().map(str::to_owned) }).await
+        self.commit(receipt, Change::Removed { what, sent_at, photo: row[3].as_text().map(str::to_owned) }).await
     }
 
     /// Finds the entry's row as it should be, and returns how many rows of its kind there are.

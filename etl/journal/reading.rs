@@ -35,20 +35,27 @@ macro_rules! patterns {
 patterns! {
     LABEL = r"^(?:blood pressure|pressure|press(?:ã|Ã|a)o(?: arterial)?|bp|pa)[\s:=]*(\d.*)";
     PAIR = r"^(\d{1,2}[.,]\d\b|\d{1,6})(\s*(?:/|\\|x|×|por|over)\s*|\s+)(\d{1,2}[.,]\d\b|\d{1,6})(?:\s*mm\s?hg)?(.*)";
-    LABELLED_PULSE = r"\b(?:pulse|pulso|heart rate|hr|fc|p)[\s:=]*(\d{1,6})(?:\s*bpm)?\b|\b(\d{1,6})\s*bpm\b";
-    BARE_PULSE = r"^[\s,;/x-]+(\d{1,6})(?:$|[\s,;]|\.(?:\s|$))";
-    MEASURE = r"^\s*(?:min|mins|minutes?|minutos?|h|hs|hrs?|hours?|horas?|am|pm|mg|kg|km|ml|%)(?:$|[^a-z])";
+    HALF = r"\b(\d{1,2}) e meio\b";
+    LABELLED_PULSE = r"(?:\b(?:pulse|pulso|pul|pulsa(?:ção|cao)|batimentos|heart rate|bpm)(?: was| is| of| de)?|^[\s,;]*(?:hr|fc|p))[\s:=]*(\d{1,6})(?:\s*bpm)?\b|\b(\d{1,6})\s*(?:bpm|batimentos|de pulso)\b";
+    THIRD_NUMBER = r"^[\s,;/x-]+(\d{1,6})";
+    PAUSE = r"^(?:\s*$|[.,;](?:\s|$))";
+    MEASURE = r"^\s*(?:min|mins|minutes?|minutos?|h|hs|hrs?|hours?|horas?|am|pm|mg|mcg|g|kg|km|ml|%)(?:$|[^a-z])|^:\d";
+    CIRCUMSTANCE = r"^\s*(?:after|before|at|while|sitting|standing|lying|resting|left|right|morning|evening|depois|antes|ap(?:ó|o)s|em jejum|ao acordar|de manh|sentad|deitad|bra(?:ç|c)o)";
     ANOTHER = r"\b\d{2,3}\s*(?:/|x|por|over)\s*\d{2,3}\b(?:$|[^/])|\b\d{1,2} por \d{1,2}\b";
+    ANOTHER_IN_CENTIMETRES = r"\b\d{2}\s*[/x]\s*\d\b";
+    MENTION = r"\b(?:pressure|press(?:ã|Ã|a)o|bp|sys|systolic)\b.*\d";
 }
 
 pub fn parse(text: &str) -> Parsed {
-    let text = text.trim();
+    let text = &*HALF.replace_all(text.trim(), "$1,5");
     let labelled = LABEL.captures(text).map(|found| found.get(1).map_or("", |rest| rest.as_str()));
     let body = labelled.unwrap_or(text);
     let Some(pair) = PAIR.captures(body) else {
         let only_numbers = body.starts_with(|c: char| c.is_ascii_digit()) && !body.contains(char::is_alphabetic);
         return match () {
-            () if ANOTHER.is_match(body) => Parsed::Unsure("I only take a reading from the start of a message"),
+            () if ANOTHER.is_match(body) || MENTION.is_match(body) => {
+                Parsed::Unsure("I only take a reading from the start of a message")
+            }
             () if labelled.is_some() || only_numbers => {
                 Parsed::Unsure("a reading needs two numbers, with a slash between them")
             }
@@ -81,7 +88,12 @@ pub fn parse(text: &str) -> Parsed {
         () if rest.starts_with(|c: char| c.is_alphanumeric()) && pulse.is_none() => {
             "the second number runs into the text after it"
         }
+        () if MEASURE.is_match(rest) => "that could be a dose or another measure",
+        () if pulse.is_none() && after_third_number(rest).is_some_and(|after| !MEASURE.is_match(after)) => {
+            "the third number may not be a pulse"
+        }
         () if ANOTHER.is_match(&note)
+            || ANOTHER_IN_CENTIMETRES.is_match(&note)
             || (!has_words && note.contains(|c: char| c.is_ascii_digit()) && !note.contains(':')) =>
         {
             "there are more numbers than one reading has"
@@ -92,7 +104,9 @@ pub fn parse(text: &str) -> Parsed {
         () if !is_marked && gap.is_empty() && (scale > 1.0 || has_words) => {
             "with no slash, those numbers could be something else"
         }
-        () if !is_marked && scale > 1.0 && has_words && gap != "/" => "those numbers could be something else",
+        () if !is_marked && scale > 1.0 && has_words && !CIRCUMSTANCE.is_match(&note) => {
+            "that could be a date, or something else"
+        }
         () => {
             return Parsed::Reading(Reading {
                 systolic,
@@ -104,14 +118,15 @@ pub fn parse(text: &str) -> Parsed {
     })
 }
 
+fn after_third_number(rest: &str) -> Option<&str> {
+    THIRD_NUMBER.find(rest).map(|number| &rest[number.end()..])
+}
+
 /// The pulse in what follows the two numbers, and the rest of it.
 fn split_pulse(rest: &str) -> (Option<i64>, String) {
-    // "30 min after lunch" has no pulse in it.
-    let bare = || {
-        BARE_PULSE
-            .captures(rest)
-            .filter(|found| found.get(1).is_some_and(|number| !MEASURE.is_match(&rest[number.end()..])))
-    };
+    // Not in "30 min after lunch", "36,5" or "110 glucose".
+    let stands_alone = |after: &str| PAUSE.is_match(after) || CIRCUMSTANCE.is_match(after);
+    let bare = || THIRD_NUMBER.captures(rest).filter(|_| after_third_number(rest).is_some_and(stands_alone));
     let found = LABELLED_PULSE.captures(rest).or_else(bare);
     let pulse = found.as_ref().and_then(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
     let span = found.and_then(|found| found.get(0)).map_or(0..0, |whole| whole.range());
@@ -148,6 +163,11 @@ mod tests {
             ("130/85 30 min after coffee", "130/85", "30 min after coffee"),
             ("130/85, 72. Tired", "130/85, pulse 72", "Tired"),
             ("130/85 07:30", "130/85", "07:30"),
+            ("12 por 8 e meio", "120/85", ""),
+            ("12/8 depois da caminhada", "120/80", "depois da caminhada"),
+            ("120/80 72 after a walk", "120/80, pulse 72", "after a walk"),
+            ("120/80 batimentos 72", "120/80, pulse 72", ""),
+            ("120/80 after 1 hr 30 min walk", "120/80", "after 1 hr 30 min walk"),
         ];
         for (text, numbers, note) in cases {
             let Parsed::Reading(reading) = parse(text) else { panic!("{text}: {:?}", parse(text)) };
@@ -179,6 +199,14 @@ mod tests {
             "10x5 squats",
             "this morning 120/80",
             "120/80kg",
+            "25/12 natal",
+            "12/8 dentist",
+            "100/50 mg losartana",
+            "120/80 36,5 temp",
+            "120/80 110 glicose",
+            "12/8 e 13/9",
+            "minha pressão deu 14/9",
+            "sys 120 dia 80",
         ];
         for text in unsure {
             assert!(matches!(parse(text), Parsed::Unsure(_)), "{text}: {:?}", parse(text));

@@ -125,8 +125,15 @@ impl Fresh {
         let sql =
             format!("SELECT CAST(max(t.{}) AS TEXT) FROM {} t", db::quote_table(&self.column), db::quote_table(table));
         let name = format!("{table}.{}", self.column);
-        let Value::Text(newest) = database.scalar(&sql, &[]).await? else {
-            return Ok(Some(format!("{name} has no value")));
+        let mut newest = database.scalar(&sql, &[]).await?;
+        // One stray 9999-12-31 must not keep a table fresh for ever.
+        let horizon = (clock::now().date_naive().max(context.run_date()) + chrono::Days::new(2)).to_string();
+        if newest.as_text().is_some_and(|text| clock::parse_iso(text).is_some() && *text >= *horizon) {
+            let earlier = format!("{sql} WHERE CAST(t.{} AS TEXT) < $1", db::quote_table(&self.column));
+            newest = database.scalar(&earlier, &[horizon.into()]).await?;
+        }
+        let Value::Text(newest) = newest else {
+            return Ok(Some(format!("{name} has no value up to today")));
         };
         let Some(time) = clock::parse_iso(&newest) else {
             return Err(StepError::Abort(format!(

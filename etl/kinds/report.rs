@@ -149,10 +149,16 @@ impl NumberStyle {
         let digits = match value {
             // A float would change the last digits of these.
             Value::Integer(_) | Value::Decimal(_) if number.abs() > 1e13 => value.to_string().replace('-', ""),
+            _ if number.abs() >= 1e15 || (number != 0.0 && number.abs() < 1e-8) => {
+                return Some(format!("{number:.2e}"));
+            }
+            // A value that is not zero never looks it.
+            _ if number != 0.0 && number.abs() < 0.5 / 10f64.powi(self.decimals as i32) => {
+                format!("{:.*}", (1.0 - number.abs().log10().floor()) as usize, number.abs())
+            }
             _ => format!("{:.*}", self.decimals, number.abs()),
         };
-        let is_zero = !digits.contains(|digit| ('1'..='9').contains(&digit));
-        let sign = if is_zero {
+        let sign = if number == 0.0 {
             ""
         } else if number < 0.0 {
             "-"

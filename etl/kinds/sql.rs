@@ -61,6 +61,7 @@ impl Sql {
         each: impl FnMut(&[String], &[Value]) + Send,
     ) -> Result<Rows, StepError> {
         let mut database = context.database().await?;
+        database.refuse_quoted_strings().await?;
         database.begin_read_only().await?;
         self.run(&self.script.0[0], &mut database, context, limit, each).await
     }

@@ -47,11 +47,11 @@ on_both_databases! {
         assert_eq!(sandbox.query("SELECT note FROM notes"), ["slept badly"]);
         assert_contains(&chat.ask("/today"), "🩺 125/80");
         assert_contains(&chat.ask("/undo"), "Removed the note");
-        assert_contains(&chat.ask("/undo"), "Removed the reading");
+        assert_contains(&chat.ask("/undo"), "Removed the reading 125/80");
 
         // An edit can come with nothing changed, and for an entry that was undone.
         chat.user_edits(&old, "text", "13 por 8 70");
-        chat.user_edits(&typo, "text", "126/80");
+        assert_contains(&chat.reply_to(|| chat.user_edits(&typo, "text", "126/80")), "That entry was undone");
         assert_lacks(&chat.ask("/today"), "/80");
         assert_eq!(sandbox.query(READINGS).len(), 2);
         for private in ["118", "walk", "slept"] {
@@ -131,6 +131,21 @@ fn rows_or_photos_that_go_missing_raise_the_alarm_once() {
     let _daemon = sandbox.start_daemon();
     chat.wait_for_message("The database no longer holds what was saved");
     assert_eq!(chat.transcript().matches("the journal lost data").count(), 3);
+}
+
+#[test]
+fn an_entry_that_cannot_be_saved_is_explained_holds_up_no_other_and_goes_in_later() {
+    let (sandbox, mut daemon) = open(Backend::Sqlite);
+    let chat = &sandbox.telegram;
+    sandbox.write("data/photos", "a file where the folder should be");
+    chat.user_sends_photo(b"lunch", json!({}));
+    let forwarded = json!({"text": "120/80 cardiologist", "forward_origin": {"type": "user", "date": 1_767_355_200}});
+    assert_contains(&chat.reply_to(|| drop(chat.user_sends(forwarded))), "Saved 120/80 · Fri 2 Jan 09:00");
+    chat.wait_for_message("cannot write a photo");
+    std::fs::remove_file(sandbox.path("data/photos")).unwrap();
+    chat.wait_for_message("Saved a meal");
+    daemon.stop();
+    assert_lacks(&sandbox.read("data/ledger.db"), "cardiologist");
 }
 
 #[test]

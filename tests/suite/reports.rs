@@ -24,6 +24,12 @@ fn numbers_are_written_as_people_write_them() {
 }
 
 #[test]
+fn a_value_that_is_not_zero_never_looks_it() {
+    let table = table_of("SELECT 65000.123456 AS n UNION ALL SELECT -0.004 UNION ALL SELECT 1e-12");
+    assert_eq!(table.split_whitespace().collect::<Vec<_>>(), ["n", "+65,000.12", "-0.0040", "1.00e-12"]);
+}
+
+#[test]
 fn a_table_too_wide_for_a_phone_is_written_row_by_row() {
     let table = table_of(
         "SELECT 'Anvil Works Incorporated' AS name, 1234.5 AS revenue, 'São Paulo' AS city, NULL AS note, 12 AS staff",

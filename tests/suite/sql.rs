@@ -87,6 +87,15 @@ on_both_databases! {
         assert_contains(&sandbox.telegram.messages()[0].text, "Before 2027-01-08\nsymbol  day         close\n<b>     2027-01-07     -2");
     }
 
+    fn neither_a_misspelt_column_nor_a_stray_future_date_makes_a_check_pass(backend) {
+        let stray = sql("stray", "sql", "INSERT INTO prices (day) VALUES ('9999-12-31')");
+        let misspelt = sql("misspelt", "check", "SELECT * FROM prices WHERE \"clsoe\" < 0") + "on_failure = 'continue'\n";
+        let fresh = step("fresh", "check", "table = 'prices'\nfresh = { column = 'day', within = '2d' }");
+        let run = after_prices(backend, &[stray, misspelt, fresh].concat()).etld(&["run", "--date", "2028-01-01", "--json"]).run();
+        assert_contains(run.step("misspelt").message(), "clsoe");
+        assert_contains(run.step("fresh").message(), "its newest day is 2027-01-08");
+    }
+
     fn a_report_or_a_check_cannot_change_data(backend) {
         let sandbox = after_prices(backend, &sql("sneaky", "report", "DELETE FROM prices RETURNING symbol"));
         assert_eq!(sandbox.run().statuses(), ["ok", "failed"]);
