@@ -142,9 +142,7 @@ impl Load {
                 Location::parse(url, dir).map_err(|cause| OpError::Usage(format!("--database {cause}")))
             }
             None if invocation.is_named || invocation.path.exists() => Ok(Settings::load(&invocation.path)?.database),
-            None => Ok(Location::Sqlite(
-                config::data_dir_from_environment().unwrap_or_else(|| dir.join("data")).join("etl.db"),
-            )),
+            None => Ok(Settings::without_file(dir)?.database),
         }
     }
 }

@@ -23,8 +23,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use nix::sys::signal::Signal;
 
-use crate::config::{self, ConfigFile, Settings};
-use crate::db::Location;
+use crate::config::{ConfigFile, Settings};
 use crate::ledger::Ledger;
 use crate::ops::{OpError, Result};
 use crate::outbox::Outbox;
@@ -148,8 +147,7 @@ impl Invocation {
     /// The ledger, also while the config has a mistake in it: the daemon may be running on the last good one.
     fn ledger(&self) -> Result<Ledger> {
         Settings::load(&self.path).map(|settings| Ledger::new(settings.ledger)).or_else(|error| {
-            let data_dir = config::data_dir_from_environment().unwrap_or_else(|| self.path.with_file_name("data"));
-            let usual = Ledger::new(Location::Sqlite(data_dir.join("ledger.db")));
+            let usual = Ledger::new(Settings::without_file(&self.path.with_file_name(""))?.ledger);
             if !usual.exists() {
                 return Err(error.into());
             }

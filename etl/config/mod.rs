@@ -82,8 +82,9 @@ impl Settings {
     pub fn read(keys: &mut Keys) -> Result<Self, KeyError> {
         let in_file = keys.path("data_dir")?.unwrap_or_else(|| keys.dir().join("data"));
         let data_dir = data_dir_from_environment().unwrap_or(in_file);
-        let database = location(keys, "database")?.unwrap_or_else(|| Location::Sqlite(data_dir.join("etl.db")));
-        let ledger = location(keys, "ledger")?.unwrap_or_else(|| Location::Sqlite(data_dir.join("ledger.db")));
+        let in_data_dir = |file| Location::Sqlite(data_dir.join(file));
+        let database = location(keys, "database", "ETLD_DATABASE_URL")?.unwrap_or_else(|| in_data_dir("etl.db"));
+        let ledger = location(keys, "ledger", "ETLD_LEDGER_URL")?.unwrap_or_else(|| in_data_dir("ledger.db"));
         if matches!(ledger, Location::Sqlite(_)) && ledger == database {
             return Err(
                 keys.error("ledger", "is the same file as `database`, where a long load would block it; name another")
@@ -93,6 +94,11 @@ impl Settings {
         let telegram = keys.table("telegram", TelegramSettings::read)?.unwrap_or_default();
         let journal = keys.table("journal", |keys| Ok(JournalSettings { zone: zone(keys)? }))?;
         Ok(Self { dir: keys.dir().to_owned(), data_dir, database, ledger, daemon, telegram, journal })
+    }
+
+    /// The defaults and the environment alone, for a project in `dir`.
+    pub fn without_file(dir: &Path) -> Result<Self, ConfigError> {
+        Self::read(&mut Keys::new(&Table::new(), dir)).map_err(|error| ConfigError(error.to_string()))
     }
 
     /// The settings alone, so that the ledger can be read while a pipeline has a mistake in it.
@@ -163,12 +169,20 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-pub fn data_dir_from_environment() -> Option<PathBuf> {
+fn data_dir_from_environment() -> Option<PathBuf> {
     std::path::absolute(variable("ETLD_DATA_DIR")?).ok()
 }
 
-fn location(keys: &mut Keys, key: &'static str) -> Result<Option<Location>, KeyError> {
-    let Some(url) = keys.setting(key)? else { return Ok(None) };
+/// The variable wins, and the key is then not read: it may name another that is not set here.
+fn location(keys: &mut Keys, key: &'static str, name: &str) -> Result<Option<Location>, KeyError> {
+    let (url, origin) = if let Some(url) = variable(name) {
+        keys.raw(key);
+        (url, format!("comes from {name}, which "))
+    } else if let Some(url) = keys.setting(key)? {
+        (url, String::new())
+    } else {
+        return Ok(None);
+    };
     redact::register_url_passwords(&url);
-    Location::parse(&url, keys.dir()).map(Some).map_err(|cause| keys.error(key, cause))
+    Location::parse(&url, keys.dir()).map(Some).map_err(|cause| keys.error(key, format!("{origin}{cause}")))
 }

@@ -87,6 +87,25 @@ fn validate_runs_nothing_and_finds_the_config_by_file_folder_or_variable() {
 }
 
 #[test]
+fn the_database_and_ledger_variables_win_over_the_file() {
+    let config =
+        format!("database = '{{{{ env.UNSET }}}}'\nledger = 'sqlite:file.db'\n{}", daily(&command("a", "true")));
+    let sandbox = Sandbox::new(&config)
+        .with_env("ETLD_DATABASE_URL", "sqlite:rows.db")
+        .with_env("ETLD_LEDGER_URL", "sqlite:runs.db");
+    sandbox.etld(&["run"]).expect_code(0);
+    assert!(sandbox.path("runs.db").exists() && !sandbox.path("file.db").exists());
+
+    std::fs::remove_file(sandbox.path("etld.toml")).unwrap();
+    sandbox.write("rows.csv", "a,b\n1,2\n");
+    sandbox.etld(&["load", "rows.csv", "--into", "t"]).expect_code(0).expect_stdout("rows.db");
+
+    sandbox.write_config(&daily(&command("a", "true")));
+    let sandbox = sandbox.with_env("ETLD_LEDGER_URL", "runs.db");
+    sandbox.etld(&["validate"]).expect_code(2).expect_stderr("comes from ETLD_LEDGER_URL, which is not a database URL");
+}
+
+#[test]
 fn a_secret_typed_into_the_config_is_not_stored() {
     let keys = "env = { API_KEY = 'typed-in-secret', URL = 'https://ana:other-secret@example.com' }";
     let sandbox = Sandbox::new(&daily(&(command("a", "echo $API_KEY $URL; exit 1") + keys)));
