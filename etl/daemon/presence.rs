@@ -13,10 +13,15 @@ use crate::message::{Message, Weight};
 use crate::supervisor::{self, STABLE_AFTER};
 use crate::words;
 
+/// How long the other replicas get to come back from an outage that this one has come back from.
+const REJOINING: Duration = Duration::from_secs(60);
+
 pub struct Presence {
     name: String,
     started_at: Instant,
     lease: RefCell<Option<Lease>>,
+    /// When the lease was last taken again, after it had been lost.
+    rejoined_at: Cell<Option<tokio::time::Instant>>,
     crashes: Cell<u32>,
     saved: RefCell<Option<DaemonRecord>>,
     arrived: CancellationToken,
@@ -28,6 +33,7 @@ impl Presence {
             name: ledger.new_daemon_name(),
             started_at: clock::now(),
             lease: RefCell::default(),
+            rejoined_at: Cell::default(),
             crashes: Cell::default(),
             saved: RefCell::default(),
             arrived: CancellationToken::new(),
@@ -36,11 +42,18 @@ impl Presence {
 
     /// Makes sure of this daemon's lease. Returns false if another has it.
     pub async fn claim(&self, ledger: &Rc<Ledger>) -> Result<bool> {
-        if self.lease.borrow().as_ref().is_none_or(Lease::is_lost) {
+        if !self.has_lease() {
             let lease = ledger.acquire(Resource::Daemon(&self.name)).await?;
             self.lease.replace(lease);
+            // Another replica may have cleared the record meanwhile.
+            self.saved.take();
+            self.rejoined_at.set(self.has_arrived().then(tokio::time::Instant::now));
         }
         Ok(self.lease.borrow().is_some())
+    }
+
+    pub fn has_lease(&self) -> bool {
+        self.lease.borrow().as_ref().is_some_and(|lease| !lease.is_lost())
     }
 
     pub fn has_arrived(&self) -> bool {
@@ -54,6 +67,9 @@ impl Presence {
 
     /// The daemons that ended without a clean stop.
     pub async fn find_dead(&self, ledger: &Ledger) -> Result<Vec<(String, DaemonRecord)>> {
+        if self.rejoined_at.get().is_some_and(|at| at.elapsed() < REJOINING) {
+            return Ok(Vec::new());
+        }
         let recorded = ledger.read().await?.daemons().await?;
         let mut dead = Vec::new();
         for (name, record) in recorded {

@@ -1,5 +1,6 @@
 //! The daemon's background tasks. One that panics is started again.
 
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -41,6 +42,9 @@ pub fn start_helpers(daemon: &Rc<Daemon>) {
     keep_alive("metrics", daemon.clone(), async |daemon| daemon.serve_metrics().await);
     keep_alive("reload", daemon.clone(), async |daemon| daemon.reload_on_change().await);
     keep_alive("lookout", daemon.clone(), async |daemon| daemon.look_for_abandoned_runs().await);
+    if daemon.ledger.location().file().is_none() {
+        keep_alive("replicas", daemon.clone(), async |daemon| daemon.watch_replicas().await);
+    }
     keep_alive("heartbeat", daemon.clone(), async |daemon| daemon.send_heartbeats().await);
 }
 
@@ -93,6 +97,27 @@ impl Daemon {
             if running.unwrap_or_default().iter().any(|run| !self.active.borrow().contains(&run.pipeline)) {
                 self.wake.notify_one();
             }
+        }
+    }
+
+    /// Wakes the loop for what gives it no other sign: a replica that has stopped, and may have left
+    /// a run to go on with, and an outage, which is to be reported and rejoined from.
+    async fn watch_replicas(&self) {
+        let mut known = HashSet::new();
+        loop {
+            let recorded = async { self.ledger.read().await?.daemons().await }.await;
+            if recorded.is_err() || !self.presence.has_lease() {
+                self.wake.notify_one();
+            }
+            if let Ok(recorded) = recorded {
+                let present: HashSet<String> = recorded.into_iter().map(|(name, _)| name).collect();
+                if !known.is_subset(&present) {
+                    self.reviewed_at.set(None);
+                    self.wake.notify_one();
+                }
+                known = present;
+            }
+            sleep(LOOK_FOR_ABANDONED).await;
         }
     }
 
