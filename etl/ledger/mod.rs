@@ -11,6 +11,7 @@ mod pipelines;
 mod runs;
 mod schema;
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -34,6 +35,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Ledger {
     location: Location,
     connection: Mutex<Option<Database>>,
+    /// The last failure to connect, and when it came.
+    refusal: RefCell<Option<(tokio::time::Instant, DatabaseError)>>,
 }
 
 /// The use of the ledger's connection. Hold it only while using it: everything else waits.
@@ -46,7 +49,7 @@ pub struct Session<'a> {
 
 impl Ledger {
     pub fn new(location: Location) -> Self {
-        Self { location, connection: Mutex::default() }
+        Self { location, connection: Mutex::default(), refusal: RefCell::default() }
     }
 
     pub fn location(&self) -> &Location {
@@ -59,14 +62,25 @@ impl Ledger {
     }
 
     pub async fn read(&self) -> Result<Session<'_>> {
+        let asked = tokio::time::Instant::now();
         let mut connection = self.connection.lock().await;
         if connection.is_none() {
-            let mut database = Database::open(&self.location, LOCK_PATIENCE).await?;
-            let prepared = in_time(schema::prepare(&mut database)).await;
-            prepared.map_err(|error| error.during(format_args!("cannot open {}", self.location)))?;
-            *connection = Some(database);
+            // All who waited for one try share its failure. Timeouts in turn would hold up the alert.
+            if let Some((_, error)) = self.refusal.borrow().as_ref().filter(|(at, _)| *at > asked) {
+                return Err(error.clone());
+            }
+            let note =
+                |error: &DatabaseError| _ = self.refusal.replace(Some((tokio::time::Instant::now(), error.clone())));
+            *connection = Some(self.connect().await.inspect_err(note)?);
         }
         Ok(Session { connection, in_transaction: false, in_statement: false })
+    }
+
+    async fn connect(&self) -> Result<Database> {
+        let mut database = Database::open(&self.location, LOCK_PATIENCE).await?;
+        let prepared = in_time(schema::prepare(&mut database)).await;
+        prepared.map_err(|error| error.during(format_args!("cannot open {}", self.location)))?;
+        Ok(database)
     }
 
     /// Starts a transaction, which is rolled back unless it is committed.
