@@ -3,6 +3,7 @@
 #   etld-stand-in-base   a minimal Debian
 #   etld-stand-in-build  the same with gcc, this machine's Rust and the crates in Cargo.lock
 # Needs root and debootstrap. An image whose inputs have not changed is kept.
+# With the argument "base", only the first is built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -28,6 +29,7 @@ if ! is_current etld-stand-in-base bookworm; then
   debian "$work/base"
   import "$work/base" etld-stand-in-base bookworm
 fi
+[[ ${1:-} != base ]] || exit 0
 
 rust=$(rustc --version | cut -d' ' -f2)
 if ! is_current etld-stand-in-rust "$rust"; then

@@ -5,6 +5,7 @@
 mod init;
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -27,30 +28,47 @@ static COMPOSE: LazyLock<&[&str]> =
         _ => &["docker-compose"],
     });
 
+pub static BASE_IMAGE: LazyLock<&str> = LazyLock::new(|| {
+    if has_registry() {
+        return "debian:bookworm-slim";
+    }
+    build_stand_ins(&["base"]);
+    "etld-stand-in-base"
+});
+
 /// Builds the image for all the tests, and tells how that went.
 static BUILD: LazyLock<Output> = LazyLock::new(|| {
     // The light profile: an optimised build would take most of the suite's time.
     let mut args = vec!["build", "--build-arg", "CARGO_PROFILE=dev"];
-    if std::env::var("ETLD_TEST_NO_REGISTRY").is_ok_and(|switch| switch == "1") {
-        execute(Command::new("bash").arg(repository().join("docker/stand-ins.sh"))).expect_code(0);
+    if !has_registry() {
+        LazyLock::force(&BASE_IMAGE);
+        build_stand_ins(&[]);
         args.extend(["--build-arg", "BUILD_IMAGE=etld-stand-in-build", "--build-arg", "BASE_IMAGE=etld-stand-in-base"]);
     }
     Checkout::copy().try_compose(&args)
 });
 
-fn execute(command: &mut Command) -> Output {
+fn has_registry() -> bool {
+    !std::env::var("ETLD_TEST_NO_REGISTRY").is_ok_and(|switch| switch == "1")
+}
+
+fn build_stand_ins(args: &[&str]) {
+    execute(Command::new("bash").arg(repository().join("docker/stand-ins.sh")).args(args)).expect_code(0);
+}
+
+pub fn execute(command: &mut Command) -> Output {
     let output = command.output().unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program()));
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Output { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
 #[track_caller]
-fn docker(args: &[&str]) -> Output {
+pub fn docker(args: &[&str]) -> Output {
     execute(Command::new("docker").args(args)).expect_code(0)
 }
 
 /// A copy of the repository, so that a developer's own `.env` and volume are out of reach.
-struct Checkout(TempDir);
+pub struct Checkout(TempDir);
 
 impl Checkout {
     fn built() -> Self {
@@ -58,7 +76,7 @@ impl Checkout {
         Self::copy()
     }
 
-    fn copy() -> Self {
+    pub fn copy() -> Self {
         let checkout = Self(TempDir::with_prefix(format!("etld-test-{:x}-", fastrand::u32(..))).unwrap());
         let files = "Cargo.toml Cargo.lock LICENSE LICENSE-DejaVu etl examples/demo examples/equities examples/journal \
                      docker docker-compose.yml .dockerignore .env.example";
@@ -71,14 +89,18 @@ impl Checkout {
         checkout
     }
 
-    fn write(&self, relative: &str, contents: &str) {
-        let path = self.0.path().join(relative);
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    pub fn write(&self, relative: &str, contents: &str) {
+        let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, contents).unwrap();
     }
 
     /// Makes `.env` from `.env.example`, as an editor on Windows would save it.
-    fn configure(&self, telegram: &Telegram, more: &str) {
+    pub fn configure(&self, telegram: &Telegram, more: &str) {
         let env = fs::read_to_string(self.0.path().join(".env.example")).unwrap();
         let env = env
             .replace("#TELEGRAM_BOT_TOKEN=", &format!("TELEGRAM_BOT_TOKEN={TOKEN}"))
@@ -94,7 +116,7 @@ impl Checkout {
     }
 
     #[track_caller]
-    fn compose(&self, args: &[&str]) -> Output {
+    pub fn compose(&self, args: &[&str]) -> Output {
         self.try_compose(args).expect_code(0)
     }
 
@@ -114,11 +136,11 @@ impl Drop for Checkout {
     }
 }
 
-fn inspect(container: &str, format: &str) -> String {
+pub fn inspect(container: &str, format: &str) -> String {
     docker(&["inspect", "--format", format, container]).stdout.trim().to_owned()
 }
 
-fn log_of(container: &str) -> String {
+pub fn log_of(container: &str) -> String {
     docker(&["logs", container]).stderr
 }
 

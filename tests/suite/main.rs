@@ -26,6 +26,7 @@ mod metrics;
 mod operating;
 mod pid1;
 mod recovery;
+mod replicas;
 mod reports;
 mod runs;
 mod schedule;

@@ -131,7 +131,7 @@ fn sqlite_rows(path: &std::path::Path, sql: &str) -> anyhow::Result<Vec<String>>
     Ok(lines)
 }
 
-fn postgres_rows(url: &str, sql: &str) -> anyhow::Result<Vec<String>> {
+pub fn postgres_rows(url: &str, sql: &str) -> anyhow::Result<Vec<String>> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build()?.block_on(async {
         let mut connection = PgConnection::connect(url).await?;

@@ -1,7 +1,7 @@
 //! A small HTTP/1.1 server on the loopback address that can misbehave on request.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -16,6 +16,7 @@ pub struct Request {
     pub body: Vec<u8>,
     /// Counts from 0; requests that share a number shared a connection.
     pub connection: usize,
+    pub peer: IpAddr,
 }
 
 impl Request {
@@ -137,7 +138,12 @@ pub struct Server {
 
 impl Server {
     pub fn start(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_on(Ipv4Addr::LOCALHOST.into(), handler)
+    }
+
+    /// For containers, which reach this machine at their network's gateway.
+    pub fn start_on(address: IpAddr, handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind((address, 0)).unwrap();
         let server = Self {
             address: listener.local_addr().unwrap(),
             shared: Arc::new(Shared {
@@ -199,7 +205,7 @@ fn read_request(stream: &mut TcpStream, connection: usize) -> io::Result<Request
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => received.extend(&chunk[..count]),
         }
-        if let Some(request) = parse_head(&received, connection) {
+        if let Some(request) = parse_head(&received, connection, stream.peer_addr()?.ip()) {
             break request;
         }
     };
@@ -211,7 +217,7 @@ fn read_request(stream: &mut TcpStream, connection: usize) -> io::Result<Request
     Ok(request)
 }
 
-fn parse_head(received: &[u8], connection: usize) -> Option<Request> {
+fn parse_head(received: &[u8], connection: usize, peer: IpAddr) -> Option<Request> {
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut head = httparse::Request::new(&mut headers);
     let httparse::Status::Complete(length) = head.parse(received).expect("valid HTTP") else {
@@ -227,6 +233,7 @@ fn parse_head(received: &[u8], connection: usize) -> Option<Request> {
         headers: (head.headers.iter()).map(|header| (header.name.into(), text(header.value))).collect(),
         body: received[length..].to_vec(),
         connection,
+        peer,
     })
 }
 

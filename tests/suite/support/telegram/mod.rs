@@ -6,6 +6,7 @@ mod updates;
 mod upload;
 
 use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,7 @@ pub struct Call {
     /// 0 when there was no reply.
     pub status: u16,
     pub connection: usize,
+    pub peer: IpAddr,
     pub at: Instant,
 }
 
@@ -70,9 +72,13 @@ pub struct Telegram {
 
 impl Telegram {
     pub fn start() -> Self {
+        Self::start_on(Ipv4Addr::LOCALHOST.into())
+    }
+
+    pub fn start_on(address: IpAddr) -> Self {
         let state = Arc::<Mutex<State>>::default();
         let served = Arc::clone(&state);
-        let server = Server::start(move |request| {
+        let server = Server::start_on(address, move |request| {
             let mut call = Call::read(request);
             let failure = served.lock().unwrap().failure_for(request, &call);
             if call.method == "getupdates" && failure.is_none() {
@@ -263,6 +269,7 @@ impl Call {
             params: params(request),
             status: 0,
             connection: request.connection,
+            peer: request.peer,
             at: Instant::now(),
         }
     }
