@@ -40,7 +40,3 @@ fn init_through_docker_run_writes_projects_that_compose_builds_and_runs() {
     telegram.wait_for_message(if has_registry() { "GB free" } else { "python3: command not found" });
     assert_contains(&docker(&["exec", container, "cat", "/proc/1/status"]).stdout, "Uid:\t10001\t");
 }
-
-fn has_registry() -> bool {
-    !std::env::var("ETLD_TEST_NO_REGISTRY").is_ok_and(|switch| switch == "1")
-}
