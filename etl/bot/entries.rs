@@ -16,7 +16,7 @@ use crate::db::{DatabaseError, Result};
 use crate::journal::audit::Watch;
 use crate::journal::reading::{self, Parsed};
 use crate::journal::{Change, Content, Entry, Journal, Origin, photo};
-use crate::ledger::{Lane, Resource};
+use crate::ledger::{Lane, Lease, Resource};
 use crate::message::{Attachment, Message, Style, Weight};
 use crate::outbox::backoff;
 use crate::telegram::{MAX_DOWNLOAD_BYTES, TelegramError};
@@ -119,12 +119,17 @@ impl Clerk<'_> {
             return Ok(false);
         };
         let Ok(Some(lease)) = ledger.acquire(Resource::Journal).await else { return Ok(false) };
-        let result = self.work_through(waiting, is_audit_due).await;
+        let result = self.work_through(&lease, waiting, is_audit_due).await;
         lease.release().await;
         result
     }
 
-    async fn work_through(&mut self, waiting: Vec<(i64, String, Update)>, with_photos: bool) -> Result<bool> {
+    async fn work_through(
+        &mut self,
+        lease: &Lease,
+        waiting: Vec<(i64, String, Update)>,
+        with_photos: bool,
+    ) -> Result<bool> {
         let project = self.bot.host.project();
         let (settings, ledger) = (&project.settings, &self.bot.ledger);
         let mut journal = Journal::open(&settings.database).await?;
@@ -132,7 +137,7 @@ impl Clerk<'_> {
         let mut watch = known.clone();
         let alarm = watch.audit(&mut journal, with_photos.then_some(&settings.data_dir)).await?;
         if watch != known {
-            let mut session = ledger.write().await?;
+            let mut session = ledger.write_under(lease).await?;
             session.remember(Watch::NOTE, &watch).await?;
             self.desk.replies.commit(session, alarm.iter().cloned().collect()).await?;
             alarm.iter().for_each(|alarm| tracing::error!("{}", alarm.to_text()));
@@ -168,7 +173,7 @@ impl Clerk<'_> {
                 held.push(update.message_id);
                 continue;
             };
-            let mut session = ledger.write().await?;
+            let mut session = ledger.write_under(lease).await?;
             if wrote {
                 watch.last = Some((receipt, clock::now()));
                 session.remember(Watch::NOTE, &watch).await?;

@@ -6,7 +6,7 @@ use super::Outbox;
 use super::sender::Next;
 use crate::clock;
 use crate::db::Result;
-use crate::ledger::Ledger;
+use crate::ledger::{Lease, Ledger};
 use crate::message::Message;
 use crate::telegram::{Telegram, TelegramError};
 
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(6 * 3600);
 const MIN_TRIES: u32 = 5;
 
 impl Outbox {
-    pub(super) async fn send_oldest_file(&self, telegram: &Telegram, ledger: &Ledger) -> Result<Next> {
+    pub(super) async fn send_oldest_file(&self, telegram: &Telegram, ledger: &Ledger, lease: &Lease) -> Result<Next> {
         let Some((id, queued_at, file)) = ledger.read().await?.oldest_attachment(self.lane).await? else {
             return Ok(Next::Idle);
         };
@@ -46,7 +46,7 @@ impl Outbox {
             Err(error) => Some(Message::alert(format!("⚠️ {} could not be sent", file.name), error.to_string())),
         };
         self.sender.sent_file.set(Some(id));
-        let mut session = ledger.write().await?;
+        let mut session = ledger.write_under(lease).await?;
         session.remove_attachment(id).await?;
         self.commit(session, notice.into_iter().collect()).await?;
         Ok(Next::Now)

@@ -120,7 +120,7 @@ impl Outbox {
             let moved_to = ledger.read().await?.recall(&moved_note).await?;
             self.sender.moved_to.set(self.sender.moved_to.get().or(moved_to));
             let Some(Queued { id, queued_at, letter }) = oldest(ledger, self.lane, lease).await? else {
-                return self.send_oldest_file(telegram, ledger).await;
+                return self.send_oldest_file(telegram, ledger, lease).await;
             };
             let sent = match letter {
                 Letter::Message(message) => self.deliver(telegram, message, queued_at).await,
@@ -131,7 +131,7 @@ impl Outbox {
         }
         let trouble = self.sender.last_trouble.borrow().clone();
         let record = async {
-            let mut session = ledger.write().await?;
+            let mut session = ledger.write_under(lease).await?;
             if let Some(id) = self.sender.sent.get() {
                 session.dequeue(id).await?;
             }
