@@ -6,14 +6,14 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
 use super::batch::Batch;
-use super::cell::Cell;
+use super::cell::{Cell, Type};
 use super::decode::Records;
 use super::error::quote;
 use super::plan::{Plan, Route};
 use super::rejects::Reject;
 use super::sort::{SortError, Sorter};
 use super::source::{Memo, Pending};
-use super::types::{Misfit, Spelling};
+use super::types::{Misfit, Spelling, may_be_code};
 use super::write::Layout;
 use crate::step::StepError;
 
@@ -113,10 +113,15 @@ impl Feed {
         }
         let present = records.columns().len();
         for lane in &route.lanes {
-            let cell = if lane.column < present { records.cell(lane.column) } else { Cell::Null };
+            let cell = match lane.reader.kind {
+                _ if lane.column >= present => Cell::Null,
+                Some(Type::Text) => records.cell_as_written(lane.column),
+                _ => records.cell(lane.column),
+            };
             let misfit = match lane.reader.read(cell, &self.spelling, scratch) {
                 Ok(Cell::Null) if lane.required => Misfit::Missing,
-                Ok(cell) if !lane.limit.allows(cell) => Misfit::TooLarge,
+                Ok(_) if lane.is_unsure_key && may_be_code(cell, lane.reader.mark) => Misfit::UnsureKey,
+                Ok(cell) if let Some(misfit) = lane.limit.misfit(cell) => misfit,
                 Ok(cell) => {
                     batch.push(cell);
                     continue;
@@ -138,7 +143,7 @@ impl Feed {
             Fault::Cell(column, misfit) => {
                 needs_setting = misfit.needs_setting();
                 let header = records.columns().get(column);
-                let value = header.map(|_| records.cell(column).to_string()).unwrap_or_default();
+                let value = header.map(|_| records.cell_as_written(column).to_string()).unwrap_or_default();
                 let header = header.filter(|header| !header.is_empty()).cloned();
                 place += &format!(", column {}", header.unwrap_or_else(|| (column + 1).to_string()));
                 format!("{} {misfit}", quote(&value))

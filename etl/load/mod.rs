@@ -43,8 +43,8 @@ use self::rejects::Rejects;
 use self::source::{History, Memo, Pending};
 use self::survey::Survey;
 use self::write::Table;
+use crate::db::Database;
 use crate::db::receipts::Receipt;
-use crate::db::{Database, quote_table};
 use crate::step::StepError;
 use crate::words;
 
@@ -128,10 +128,11 @@ impl Load {
         folder: &Path,
         sample: u64,
     ) -> Result<Option<Loaded>> {
-        database.lock(&format!("load {}", quote_table(&self.target.table))).await?;
+        let name = Table::identity(database, &self.target.table).await?;
+        database.lock(&format!("load {name}")).await?;
         let table = Table::read(database, &self.target.table).await?;
-        let history = History::read(database, &self.target, self.recipe(), table.exists()).await?;
-        let pending = source.pending(&history)?;
+        let mut history = History::read(database, &self.target, &name, self.recipe(), table.exists()).await?;
+        let pending = source.pending(&mut history)?;
         let survey = |pending| Survey::of(pending, &self.spelling, sample).map(|survey| (pending.input.name(), survey));
         let mut surveys = pending.iter().map(survey).collect::<Result<Vec<_>>>()?;
         let spread = surveys.iter_mut().fold(false, |any, (_, survey)| survey.spread_null_objects(&table) | any);
@@ -150,13 +151,15 @@ impl Load {
         };
         let remarks = surveys.into_iter().filter_map(|(_, survey)| survey.remark).collect();
         let mut loaded = Loaded { remarks, columns: plan.fields.iter().map(describe).collect(), ..Loaded::default() };
-        let Some(memos) = self.transfer(database, folder, plan, pending, &mut loaded).await? else { return Ok(None) };
+        let Some(memos) = self.transfer(database, &name, folder, plan, pending, &mut loaded).await? else {
+            return Ok(None);
+        };
         if loaded.written.rows() == 0 && (self.target.mode == Mode::Replace || !table.exists()) {
             refuse!("every row is bad, starting with {}", loaded.rejects.first);
         }
         history.record(database, memos).await?;
         source.conclude(database).await?;
-        loaded.rejects.prune(database, &self.target.table).await?;
+        loaded.rejects.prune(database, &name).await?;
         Ok(Some(loaded))
     }
 
@@ -164,6 +167,7 @@ impl Load {
     async fn transfer(
         &self,
         database: &mut Database,
+        table: &str,
         folder: &Path,
         plan: Plan,
         inputs: Vec<Pending>,
@@ -178,7 +182,7 @@ impl Load {
         while let Some(part) = incoming.recv().await {
             match part {
                 Part::Layout(layout) => writer.switch(database, layout).await?,
-                Part::Reject(reject) => loaded.rejects.keep(database, &self.target.table, reject).await?,
+                Part::Reject(reject) => loaded.rejects.keep(database, table, reject).await?,
                 Part::Rows(batch) => {
                     rows += batch.pushed();
                     writer.write(database, batch).await?;

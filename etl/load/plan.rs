@@ -35,6 +35,8 @@ pub struct Lane {
     pub reader: Reader,
     pub required: bool,
     pub limit: Limit,
+    /// Part of the key, and taken for a fraction without the user's word.
+    pub is_unsure_key: bool,
 }
 
 /// An input's chosen columns: each one's place and its name for the table.
@@ -64,7 +66,7 @@ impl Plan {
                     fields.len() - 1
                 });
                 let reader = Reader { kind: None, basis: Basis::Inferred, mark: None, order: None };
-                lanes.push(Lane { column, field, reader, required: false, limit: Limit::None });
+                lanes.push(Lane { column, field, reader, required: false, limit: Limit::None, is_unsure_key: false });
             }
             lanes.sort_by_key(|lane| lane.field);
             routes.push(Route { width: survey.headers.len(), lanes, blank });
@@ -94,13 +96,14 @@ impl Plan {
     }
 
     /// Gives each field the table's type, else the declared one, else the broad kind of its cells.
+    /// Returns where each type came from, and the declared one.
     fn settle_families(
         &mut self,
         load: &Load,
         table: &Table,
         inputs: &[(&str, Survey)],
         known: &[String],
-    ) -> Result<Vec<Basis>> {
+    ) -> Result<Vec<(Basis, Option<Type>)>> {
         let (names, kinds): (Vec<_>, Vec<Type>) = load.columns.iter().cloned().unzip();
         let mut declared = Vec::new();
         for ((name, kind), place) in names.iter().zip(kinds).zip(pair(&names, known)) {
@@ -119,22 +122,33 @@ impl Plan {
             // Words such as NA are text only if the whole column has nothing else.
             let only_words = self.is_final && profiles.iter().any(|profile| profile.has_cells());
             field.kind = stored.or(declared).or_else(|| family(profiles)).or(only_words.then_some(Type::Text));
-            match (stored, declared) {
+            let basis = match (stored, declared) {
                 (None, None) => Basis::Inferred,
                 _ if field.kind == declared => Basis::Declared,
                 _ => Basis::Table,
-            }
+            };
+            (basis, declared)
         };
         Ok(self.fields.iter_mut().zip(profiles).map(settle).collect())
     }
 
     /// Finds each input's spelling, and with it the exact type of each inferred field.
-    fn settle_readers(&mut self, load: &Load, table: &Table, inputs: &[(&str, Survey)], bases: &[Basis]) {
+    fn settle_readers(
+        &mut self,
+        load: &Load,
+        table: &Table,
+        inputs: &[(&str, Survey)],
+        bases: &[(Basis, Option<Type>)],
+    ) {
         let mut readings = vec![Vec::new(); self.fields.len()];
         for ((_, survey), route) in inputs.iter().zip(&mut self.routes) {
             let mut habits = Habits::new(survey.decimal_comma_likely);
             for lane in &route.lanes {
-                habits.learn(&survey.profiles[lane.column], self.fields[lane.field].kind.unwrap_or(Type::Text));
+                habits.learn(
+                    &survey.profiles[lane.column],
+                    self.fields[lane.field].kind.unwrap_or(Type::Text),
+                    bases[lane.field].0,
+                );
             }
             for lane in &mut route.lanes {
                 let profile = &survey.profiles[lane.column];
@@ -143,18 +157,23 @@ impl Plan {
                 readings[lane.field].push((profile, lane.reader.mark));
             }
         }
-        for ((field, readings), &basis) in self.fields.iter_mut().zip(readings).zip(bases) {
+        for ((field, readings), &(basis, _)) in self.fields.iter_mut().zip(readings).zip(bases) {
             if basis == Basis::Inferred {
                 field.kind = field.kind.map(|family| infer(family, readings));
             }
         }
         for lane in self.routes.iter_mut().flat_map(|route| &mut route.lanes) {
             let field = &self.fields[lane.field];
-            (lane.reader.kind, lane.reader.basis) = (field.kind, bases[lane.field]);
+            let (basis, declared) = bases[lane.field];
+            (lane.reader.kind, lane.reader.basis) = (field.kind, basis);
             if let Some(column) = table.column(&field.name) {
                 lane.required |= column.required;
-                lane.limit = column.limit;
+                lane.limit = declared.map_or(column.limit, |declared| column.limit.waived(declared));
             }
+            // A column with a limit is of the user's own making.
+            lane.is_unsure_key = matches!((field.kind, lane.limit), (Some(Type::Float | Type::Decimal), Limit::None))
+                && !declared.is_some_and(Type::is_number)
+                && self.target.key.contains(&field.name);
         }
     }
 }

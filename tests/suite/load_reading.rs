@@ -118,3 +118,62 @@ fn a_broken_or_oversized_file_is_refused_with_its_cause() {
         assert_contains(&fails(&sandbox, "a", file), cause);
     }
 }
+
+#[test]
+fn totals_and_footers_are_bad_rows() {
+    let long = lines("name,n", 5000, |n| format!("fig,{n}")) + "Total,12497500\n";
+    for (file, bad) in [
+        ("Nome;Valor\na;1,50\nb;2,50\nTotal;4,00\n", 1),
+        ("a,b,v\nx,y,1\nz,w,2\n,Total,3\n", 1),
+        ("name,x,n\nbob,a,1\nann,b,2\nSubtotal,,3\ncy,a,4\nSubtotal,,4\nTotal geral,,7\n", 3),
+        ("name,n,mean\nbob,$10,1.5\nann,$20,2.5\nTOTAL:,$30,2\n", 1),
+        ("name,n\nbob,1\nann,5\n,6\n", 1),
+        ("name,n\nbob,1\nann,5\n,\nGenerated on Monday,\nPage one,\n", 2),
+        (&long, 1),
+    ] {
+        assert_contains(&fails(&inbox(Backend::Sqlite, ""), "a", file), "if it is data, set header_line = 1");
+        let sandbox = inbox(Backend::Sqlite, "max_rejects = 9");
+        assert_contains(&loads(&sandbox, "a", file), &format!(" {bad} rejected"));
+    }
+}
+
+#[test]
+fn a_company_called_total_is_data() {
+    let long = lines("name,n", 5000, |n| format!("fig,{n}")) + "Total,7000\n";
+    for file in [
+        "name,n\nShell,10\nBP,20\nTotal,25\n",
+        "name,id,n\nShell,1,10\nBP,2,20\nTotal,3,25\n",
+        "name,note,n\nShell,,10\nBP,x,20\nTotal,,25\n",
+        "name,land,n\nShell,UK,10\nBP,UK,20\nTotal Energies,,25\n",
+        "name,n\nShell,10\nBP,20\nTotal,30\nEni,5\n",
+        "name,n\n\nShell,10\n\nBP,20\n\nTotal SA,\n",
+        &long,
+    ] {
+        let sandbox = inbox(Backend::Sqlite, "");
+        loads(&sandbox, "a", file);
+        assert_eq!(sandbox.query("SELECT count(*) FROM t WHERE name LIKE 'Total%'"), ["1"], "{file}");
+    }
+}
+
+#[test]
+fn codes_are_not_taken_for_numbers() {
+    let sections = "section,title\n1.1,a\n1.10,b\n";
+    assert_contains(&fails(&inbox(Backend::Sqlite, "key = 'section'\nmax_rejects = 5"), "a", sections), "`columns`");
+    let listed = inbox(Backend::Sqlite, "key = 'section'\ncolumns = { section = 'text' }");
+    loads(&listed, "a", sections);
+    assert_eq!(rows(&listed), ["1.1|a", "1.10|b"]);
+    let later = inbox(Backend::Sqlite, "key = 'section'");
+    loads(&later, "a", "section,title\n1.1,a\n");
+    assert_contains(&fails(&later, "b", "section,title\n1.10,b\n"), "could be a code");
+
+    let hosts = inbox(Backend::Sqlite, "");
+    loads(&hosts, "a", "ip,load\n192.168.100.200,1.250\n172.217.169.110,0.5\n");
+    assert_eq!(rows(&hosts), ["172.217.169.110|0.5", "192.168.100.200|1.25"]);
+    let dotted = "n,item\n123.456.789,fig\n";
+    assert_contains(&fails(&inbox(Backend::Sqlite, ""), "a", dotted), "could be a code");
+    for settings in ["decimal = ','", "columns = { n = 'integer' }"] {
+        let sandbox = inbox(Backend::Sqlite, settings);
+        loads(&sandbox, "a", dotted);
+        assert_eq!(rows(&sandbox), ["123456789|fig"]);
+    }
+}

@@ -21,6 +21,7 @@ mod load;
 mod load_formats;
 mod load_reading;
 mod load_sources;
+mod load_tables;
 mod lost_data;
 mod metrics;
 mod operating;

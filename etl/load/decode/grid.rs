@@ -4,6 +4,7 @@ use super::Records;
 use super::csv::Csv;
 use super::dialect::Dialect;
 use super::split::{Row, SplitError};
+use super::trailer::{Body, Trailer};
 use crate::load::cell::Cell;
 use crate::load::error::{Result, quote, refuse, unreadable};
 use crate::step::StepError;
@@ -24,9 +25,10 @@ pub struct Grid<R> {
     header: Option<Row>,
     /// The fields that every row must have: up to the last one with a name.
     named: usize,
-    /// The user has said where the table is, so a last row named "Total" is data.
+    /// The user has said where the table is, so all of it is data.
     layout_given: bool,
-    at_totals: bool,
+    body: Body,
+    trailer: Option<Trailer>,
     dialect: Dialect,
     remark: Option<String>,
 }
@@ -47,7 +49,8 @@ impl<R: Rows + 'static> Grid<R> {
             header: None,
             named: settings.names.as_ref().map_or(0, Vec::len),
             layout_given: settings.first_line().is_some(),
-            at_totals: false,
+            body: Body::default(),
+            trailer: None,
             dialect,
             remark,
         };
@@ -71,6 +74,7 @@ impl<R: Rows + 'static> Grid<R> {
         self.columns = self.row.iter().map(|name| name.trim().to_owned()).collect();
         self.named = self.row.filled();
         self.header = Some(self.row.clone());
+        self.body = Body::default();
         Ok(())
     }
 
@@ -83,11 +87,17 @@ impl<R: Rows + 'static> Grid<R> {
         })
     }
 
-    /// A row named "Total" that leaves some cell empty, as a sum under a table does.
-    fn looks_like_totals(&self) -> bool {
-        let label = self.row.get(0).trim_end_matches(':');
-        ["total", "totals", "grand total"].iter().any(|word| word.eq_ignore_ascii_case(label))
-            && self.row.iter().take(self.named).any(str::is_empty)
+    #[inline]
+    fn find_trailer(&mut self) -> Result<Option<Trailer>> {
+        let trailer = match self.body.judge(&self.row) {
+            Some(Trailer::TotalsIfLast) if !self.rows.is_drained().map_err(|error| self.error(error))? => None,
+            trailer => trailer,
+        };
+        match trailer {
+            Some(trailer) => self.body.pass(trailer),
+            None => self.body.add(&self.row, self.named),
+        }
+        Ok(trailer)
     }
 
     fn error(&self, error: SplitError) -> StepError {
@@ -103,9 +113,7 @@ impl<R: Rows + 'static> Records for Grid<R> {
     fn advance(&mut self) -> Result<bool> {
         while self.rows.next(&mut self.row).map_err(|error| self.error(error))? {
             if self.row.line >= self.dialect.first_line && !self.repeats_header() {
-                self.at_totals = !self.layout_given
-                    && self.looks_like_totals()
-                    && self.rows.is_drained().map_err(|error| self.error(error))?;
+                self.trailer = if self.layout_given { None } else { self.find_trailer()? };
                 return Ok(true);
             }
         }
@@ -129,9 +137,10 @@ impl<R: Rows + 'static> Records for Grid<R> {
     }
 
     fn flaw(&self) -> Option<String> {
-        if self.at_totals {
+        if let Some(trailer) = self.trailer {
+            let what = if trailer == Trailer::Note { "a note or a footer" } else { "a line of totals" };
             let (raw, line) = (quote(self.raw()), self.dialect.first_line);
-            return Some(format!("{raw} looks like a line of totals; if it is data, set header_line = {line}"));
+            return Some(format!("{raw} looks like {what}; if it is data, set header_line = {line}"));
         }
         let (found, expected) = (self.row.len(), self.columns.len());
         (found < self.named || self.row.filled() > expected).then(|| {

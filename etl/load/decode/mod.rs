@@ -9,6 +9,7 @@ mod parquet;
 mod relay;
 mod split;
 mod text;
+mod trailer;
 mod unpack;
 mod xlsx;
 
@@ -49,6 +50,11 @@ pub trait Records {
 
     /// The current record's cell in one of `columns`.
     fn cell(&self, column: usize) -> Cell<'_>;
+
+    /// The same, but a number keeps its spelling, as `1.10` must in a text column.
+    fn cell_as_written(&self, column: usize) -> Cell<'_> {
+        self.cell(column)
+    }
 
     /// Where the current record starts, as its author would look for it: `line 12`.
     fn place(&self) -> String;

@@ -38,6 +38,8 @@ pub struct Row {
     /// In a sheet, the fields that came with a type.
     typed: Vec<Option<Cell<'static>>>,
     pub line: u64,
+    pub follows_blank: bool,
+    pub has_sum_formula: bool,
 }
 
 impl Row {
@@ -115,8 +117,9 @@ impl<R: Read> Splitter<R> {
 
 impl<R: Read> Rows for Splitter<R> {
     fn next(&mut self, row: &mut Row) -> Result<bool, SplitError> {
+        let expected_line = self.line;
         loop {
-            row.line = self.line;
+            (row.line, row.follows_blank) = (self.line, self.line != expected_line);
             let rest = self.window.rest();
             if rest.is_empty() && self.window.at_end {
                 return Ok(false);

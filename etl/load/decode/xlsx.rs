@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 use chrono::NaiveTime;
@@ -61,13 +61,37 @@ fn verified(stream: &dyn Stream) -> Result<BufReader<File>> {
         if held > MAX_HELD_BYTES {
             refuse!("{name} has more than the limit of {} MB of text and styles; save it as CSV", MAX_HELD_BYTES >> 20);
         }
-        if io::copy(&mut entry.take(size + 1), &mut io::sink()).map_err(|error| broken(name, error))? != size {
+        let mut content = entry.take(size + 1);
+        if path.ends_with(".xml") && has_long_cell(&mut content).map_err(|error| broken(name, error))? {
+            refuse!("{name} has a cell that is longer than the limit of {} MB", MAX_RECORD_BYTES >> 20);
+        }
+        io::copy(&mut content, &mut io::sink()).map_err(|error| broken(name, error))?;
+        if content.limit() != 1 {
             return Err(broken(name, format_args!("{path} is not of the size that it states")));
         }
     }
     let mut file = archive.into_inner();
     file.rewind().map_err(|error| unreadable(name, error))?;
     Ok(file)
+}
+
+/// The workbook's reader holds a whole cell in memory before its length can be checked.
+fn has_long_cell(xml: impl Read) -> io::Result<bool> {
+    let (mut xml, mut piece) = (BufReader::new(xml), Vec::new());
+    let (mut in_cell, mut length) = (false, 0);
+    // Each piece is a tag and the text after it.
+    while xml.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'<', &mut piece)? > 0 {
+        let tag = piece.split(|byte| b" \t\r\n>".contains(byte)).next().unwrap_or_default();
+        if let Some(name @ (b"c" | b"si" | b"row")) = tag.rsplit(|byte| b":/".contains(byte)).next() {
+            (in_cell, length) = (name != b"row" && !tag.starts_with(b"/"), 0);
+        }
+        length = piece.len() + if in_cell { length } else { 0 };
+        if length > MAX_RECORD_BYTES {
+            return Ok(true);
+        }
+        piece.clear();
+    }
+    Ok(false)
 }
 
 /// The sheet that is `wanted`, else the only visible one with a table, and a remark on any with notes.
@@ -128,6 +152,7 @@ fn content(workbook: &mut Workbook, sheet: &str) -> std::result::Result<Content,
 fn read_rows(workbook: &mut Workbook, name: &str, sheet: &str, send: &dyn Fn(Vec<Row>) -> bool) -> Result<()> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(|error| broken(name, error))?;
     let (mut rows, mut bytes) = (Vec::<Row>::new(), 0);
+    let mut last_line = 0;
     while let Some(cell) = cells.next_cell_with_formula().map_err(|error| broken(name, error))? {
         let (line, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
         if cell.value == DataRef::Empty && cell.formula.is_some() {
@@ -144,7 +169,8 @@ fn read_rows(workbook: &mut Workbook, name: &str, sheet: &str, send: &dyn Fn(Vec
                 return Ok(());
             }
             bytes = if rows.is_empty() { 0 } else { bytes };
-            rows.push(Row::at(line));
+            rows.push_mut(Row::at(line)).follows_blank = line > last_line + 1;
+            last_line = line;
         }
         let row = rows.last_mut().expect("a row was just added");
         if column < row.len() {
@@ -155,6 +181,8 @@ fn read_rows(workbook: &mut Workbook, name: &str, sheet: &str, send: &dyn Fn(Vec
             refuse!("{name} line {line}: the row is longer than the limit of {} MB", MAX_RECORD_BYTES >> 20);
         }
         bytes += text.len() + 1 + column - row.len();
+        row.has_sum_formula |=
+            cell.formula.is_some_and(|formula| formula.contains("SUM(") || formula.contains("SUBTOTAL("));
         row.pad(column);
         row.push(&text, typed);
     }

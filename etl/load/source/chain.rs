@@ -155,6 +155,10 @@ impl Records for Chain {
         }
     }
 
+    fn cell_as_written(&self, column: usize) -> Cell<'_> {
+        self.places[column].map_or_else(|| self.cell(column), |place| self.records().cell_as_written(place))
+    }
+
     fn place(&self) -> String {
         format!("{} {}", self.link().place, self.records().place()).trim_start().to_owned()
     }

@@ -10,11 +10,11 @@ use chrono::{NaiveDateTime, TimeDelta};
 
 use super::chain::{Chain, fingerprint};
 use crate::clock::parse_iso;
-use crate::db::{Database, Value, quote_table};
+use crate::db::{Database, Value};
 use crate::load::decode::Records;
 use crate::load::error::{Result, refuse};
 use crate::load::names::pair;
-use crate::load::write::Target;
+use crate::load::write::{Table, Target};
 use crate::words;
 
 const TABLE: &str = "_etld_cursors";
@@ -92,7 +92,7 @@ pub struct Cursors {
 
 impl Cursors {
     pub async fn read(database: &mut Database, target: &Target, step: &str, setting: &Cursor) -> Result<Self> {
-        let scope = [quote_table(&target.table).replace('"', "").into(), step.into()];
+        let scope = [Table::identity(database, &target.table).await?.into(), step.into()];
         let mut cursors =
             Self { setting: setting.clone(), scope, has_key: !target.key.is_empty(), marks: HashMap::new() };
         // A table that was dropped is loaded from the start.

@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::chain::{Chain, Pages, fingerprint};
+use super::chain::{Chain, Pages};
 use super::cursor::Mark;
+use super::tally::Tally;
 use super::{History, Memo, Pending, Source};
 use crate::db::Database;
-use crate::load::decode::Records;
 use crate::load::error::{Result, refuse};
 use crate::load::write::Mode;
 use crate::step::StepError;
@@ -44,22 +44,13 @@ impl Fetched {
     }
 
     /// For an append: the digest of the records, and how many of them are in the table already.
-    /// Records count, not bytes, as an envelope often holds the time of the request.
     fn appended(&self, history: &History) -> Result<(String, Option<u64>)> {
         let earlier = history.memos.iter().rfind(|memo| memo.path == self.address);
-        let (mut chain, mut hasher, mut count, mut starts_alike) =
-            (Chain::new(self.pages.clone()), blake3::Hasher::new(), 0, false);
-        while chain.advance()? {
-            hasher.update(&fingerprint(&chain).to_le_bytes());
-            count += 1;
-            starts_alike |=
-                earlier.is_some_and(|memo| memo.records == count && memo.digest == hasher.finalize().to_string());
-        }
-        let digest = hasher.finalize().to_string();
+        let tally = Tally::of(&mut Chain::new(self.pages.clone()), earlier)?;
         let skip = match (self.on_change, earlier) {
-            (OnChange::Snapshot, _) => earlier.is_none_or(|memo| memo.digest != digest).then_some(0),
-            _ if count == 0 || history.memos.iter().any(|memo| memo.digest == digest) => None,
-            (OnChange::Grown, Some(memo)) if starts_alike => Some(memo.records),
+            (OnChange::Snapshot, _) => earlier.is_none_or(|memo| memo.content != tally.content).then_some(0),
+            _ if tally.records == 0 || history.memos.iter().any(|memo| memo.content == tally.content) => None,
+            (OnChange::Grown, Some(memo)) if tally.begins_with(memo) => Some(memo.records),
             (OnChange::Grown, Some(_)) => refuse!(
                 "{} was loaded before and has changed other than by new rows at its end, so appending it could double rows; \
                  set a `key` or a `cursor`, or mode = \"replace\", or mode = \"append\" if every load is new data",
@@ -67,23 +58,30 @@ impl Fetched {
             ),
             _ => Some(0),
         };
-        Ok((digest, skip))
+        Ok((tally.content, skip))
     }
 }
 
 #[async_trait::async_trait]
 impl Source for Fetched {
-    fn pending(&self, history: &History) -> Result<Vec<Pending>> {
+    fn pending(&self, history: &mut History) -> Result<Vec<Pending>> {
         let input = Box::new(self.pages.clone());
         if self.pages.cursors.as_ref().is_some_and(|cursors| !cursors.has_key) {
             return Ok(vec![Pending { input, skip: 0, memo: None }]);
         }
-        let (digest, skip) = match history.mode {
+        let (content, skip) = match history.mode {
             Mode::Append => self.appended(history)?,
-            _ => (self.digest.clone(), history.memos.last().is_none_or(|memo| memo.digest != self.digest).then_some(0)),
+            _ => (String::new(), history.memos.last().is_none_or(|memo| memo.digest != self.digest).then_some(0)),
         };
         let skip = skip.ok_or_else(|| StepError::NoData(format!("nothing new in {}", self.pages.name)))?;
-        let memo = Memo { path: self.address.clone(), digest, stamp: String::new(), bytes: 0, records: 0 };
+        let memo = Memo {
+            path: self.address.clone(),
+            digest: self.digest.clone(),
+            content,
+            stamp: String::new(),
+            bytes: 0,
+            records: 0,
+        };
         Ok(vec![Pending { input, skip, memo: Some(memo) }])
     }
 

@@ -1,14 +1,15 @@
 //! A file, or the files that match a pattern. Each content loads once, and only when it is whole.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Decoded, History, Memo, Pending, Source, Stream};
+use super::tally::Tally;
+use super::{Decoded, History, Input, Memo, Pending, Source, Stream};
 use crate::load::decode::Format;
 use crate::load::error::{Result, refuse, unreadable};
 use crate::load::write::Mode;
@@ -61,22 +62,23 @@ impl Files {
 }
 
 impl Source for Files {
-    fn pending(&self, history: &History) -> Result<Vec<Pending>> {
+    fn pending(&self, history: &mut History) -> Result<Vec<Pending>> {
         let (appends, replaces) = (history.mode == Mode::Append, history.mode == Mode::Replace);
         if replaces && !self.waiting.is_empty() {
             return Err(self.nothing_due());
         }
         let latest: HashMap<_, _> = history.memos.iter().map(|memo| (memo.path.as_str(), memo)).collect();
         let loaded: HashMap<_, _> = history.memos.iter().map(|memo| (memo.digest.as_str(), memo)).collect();
-        let sizes = history.memos.iter().filter(|memo| appends && memo.records > 0).map(|memo| memo.bytes).collect();
+        let mut known: Vec<_> = history.memos.iter().filter(|_| appends).cloned().collect();
+        let mut contents: HashSet<_> = known.iter().map(|memo| memo.content.clone()).collect();
         let mut digests = HashSet::new();
         let mut pending = Vec::new();
         for file in &self.ready {
             let path = file.path.display().to_string();
             let earlier = latest.get(path.as_str()).copied();
-            let (digest, starts) = match earlier {
-                Some(memo) if memo.stamp == file.stamp => (memo.digest.clone(), Vec::new()),
-                _ => file.digests(&sizes).map_err(|error| unreadable(&file.name, error))?,
+            let digest = match earlier {
+                Some(memo) if memo.stamp == file.stamp => memo.digest.clone(),
+                _ => file.digest().map_err(|error| unreadable(&file.name, error))?,
             };
             let is_due = match (history.mode, earlier) {
                 (Mode::Replace, _) => true,
@@ -87,10 +89,28 @@ impl Source for Files {
             if !is_due || !digests.insert(digest.clone()) {
                 continue;
             }
-            let start = starts.iter().rev().find_map(|digest| loaded.get(digest.as_str()).copied());
-            let skip = if appends { file.records_loaded(earlier, start)? } else { 0 };
-            let memo = Memo { path, digest, stamp: file.stamp.clone(), bytes: file.bytes, records: 0 };
             let input = Box::new(Decoded { stream: Box::new(file.clone()), format: self.format.clone() });
+            let stamp = file.stamp.clone();
+            let mut memo = Memo { path, digest, content: String::new(), stamp, bytes: file.bytes, records: 0 };
+            let mut skip = 0;
+            if appends || !history.has_key {
+                // Only a replace gets here with bytes that it has had.
+                let same = loaded.get(memo.digest.as_str());
+                let tally = same.is_none().then(|| Tally::of(&mut *input.open()?, &known)).transpose()?;
+                memo.content =
+                    tally.iter().map(|tally| &tally.content).chain(same.map(|same| &same.content)).cloned().collect();
+                if !memo.content.is_empty() && !contents.insert(memo.content.clone()) {
+                    // A mere copy's name stays free for other rows; that of a file saved again does not.
+                    memo.records =
+                        tally.filter(|_| earlier.is_some_and(|memo| memo.records > 0)).map_or(0, |tally| tally.records);
+                    history.copies.extend(appends.then_some(memo));
+                    continue;
+                }
+                if let Some(tally) = tally.filter(|_| appends) {
+                    skip = file.records_loaded(&tally, &known)?;
+                    known.push(Memo { records: tally.records, ..memo.clone() });
+                }
+            }
             pending.push(Pending { input, skip, memo: Some(memo) });
         }
         let now = pending.iter().flat_map(|pending| &pending.memo).map(|memo| &memo.digest);
@@ -110,44 +130,26 @@ struct Found {
 }
 
 impl Found {
-    /// The digest of the whole file, and those of its starts of each of `sizes`.
-    fn digests(&self, sizes: &BTreeSet<u64>) -> io::Result<(String, Vec<String>)> {
-        let mut file = self.steady()?;
-        let mut hasher = blake3::Hasher::new();
-        let mut starts = Vec::new();
-        for size in sizes.range(..self.bytes) {
-            let more = size - hasher.count();
-            starts.push(hasher.update_reader(file.by_ref().take(more))?.finalize().to_string());
-        }
-        Ok((hasher.update_reader(file)?.finalize().to_string(), starts))
+    fn digest(&self) -> io::Result<String> {
+        Ok(blake3::Hasher::new().update_reader(self.steady()?)?.finalize().to_string())
     }
 
-    /// For an append: how many records are in the table already. `earlier` is this path's last
-    /// load, and `start` the longest loaded content that the file begins with.
-    fn records_loaded(&self, earlier: Option<&Memo>, start: Option<&Memo>) -> Result<u64> {
+    /// For an append: how many of its records came with the `known` files.
+    fn records_loaded(&self, tally: &Tally, known: &[Memo]) -> Result<u64> {
         const REMEDY: &str = "so appending it could double rows; set a `key`, or mode = \"replace\"";
-        let name = &self.name;
-        match (earlier.filter(|memo| memo.records > 0), start) {
+        let (name, path) = (&self.name, self.path.display().to_string());
+        let earlier = known.iter().rfind(|memo| memo.path == path).filter(|memo| memo.records > 0);
+        let start = known.iter().filter(|memo| tally.begins_with(memo)).max_by_key(|memo| memo.records);
+        match (earlier, start) {
             (None, None) => Ok(0),
-            (Some(earlier), Some(start)) if earlier.digest == start.digest && self.has_line_end_at(start.bytes) => {
-                Ok(start.records)
-            }
+            (Some(earlier), Some(start)) if earlier.content == start.content => Ok(start.records),
+            // Log rotation packs a file that may have grown since it was loaded.
+            (None, Some(start)) if path.strip_suffix(".gz") == Some(&start.path) => Ok(start.records),
             (Some(_), _) => {
-                refuse!("{name} was loaded before and has changed other than by new lines at its end, {REMEDY}")
+                refuse!("{name} was loaded before and has changed other than by new rows at its end, {REMEDY}")
             }
-            (None, Some(start)) => {
-                refuse!("{name} begins with all of {}, which was loaded before, {REMEDY}", start.path)
-            }
+            (None, Some(start)) => refuse!("{name} begins with all of {}, {REMEDY}", start.path),
         }
-    }
-
-    /// Whether a line ends just before or after `offset`, in UTF-16 too. If not, the last line
-    /// that was loaded had been cut short.
-    fn has_line_end_at(&self, offset: u64) -> bool {
-        let mut near = [b' '; 4];
-        let read = File::open(&self.path).and_then(|file| file.read_at(&mut near, offset.saturating_sub(2)));
-        let is_end = |outward: [u8; 2]| matches!(outward, [b'\n' | b'\r', _] | [0, b'\n' | b'\r']);
-        read.is_ok() && (is_end([near[1], near[0]]) || is_end([near[2], near[3]]))
     }
 
     fn steady(&self) -> io::Result<Steady> {

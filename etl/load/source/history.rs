@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::db::{Database, Value, quote_table};
+use crate::db::{Database, Value};
 use crate::load::error::Result;
 use crate::load::write::{Mode, Target};
 
@@ -18,7 +18,10 @@ const KEPT: usize = 20_000;
 #[derive(Clone, Debug)]
 pub struct Memo {
     pub path: String,
+    /// Stands for its bytes.
     pub digest: String,
+    /// Stands for its records, as in a `Tally`. Empty where a key keeps rows from doubling.
+    pub content: String,
     /// Differs whenever the content may, so that an untouched file need not be read.
     pub stamp: String,
     pub bytes: u64,
@@ -27,6 +30,9 @@ pub struct Memo {
 
 pub struct History {
     pub mode: Mode,
+    pub has_key: bool,
+    /// Files found to hold what was loaded before, remembered so as not to be read each time.
+    pub copies: Vec<Memo>,
     /// Oldest first.
     pub memos: Vec<Memo>,
     serials: Vec<i64>,
@@ -36,10 +42,24 @@ pub struct History {
 
 impl History {
     /// `recipe` stands for the settings that shape rows. Under another one, a file is loaded
-    /// again, except by an append, which would double its rows.
-    pub async fn read(database: &mut Database, target: &Target, recipe: String, table_exists: bool) -> Result<Self> {
-        let name = quote_table(&target.table).replace('"', "").into();
-        let mut history = Self { mode: target.mode, memos: Vec::new(), serials: Vec::new(), target: name, recipe };
+    /// again, except by an append, which would double its rows. `name` is the table's identity.
+    pub async fn read(
+        database: &mut Database,
+        target: &Target,
+        name: &str,
+        recipe: String,
+        table_exists: bool,
+    ) -> Result<Self> {
+        let (mode, has_key) = (target.mode, !target.key.is_empty());
+        let mut history = Self {
+            mode,
+            has_key,
+            copies: Vec::new(),
+            memos: Vec::new(),
+            serials: Vec::new(),
+            target: name.into(),
+            recipe,
+        };
         database.ensure_table(TABLE, COLUMNS).await?;
         if !table_exists {
             history.forget(database).await?;
@@ -52,7 +72,9 @@ impl History {
             let (text, number) = (|at: usize| row[at].to_string(), |at: usize| row[at].as_integer().unwrap_or(0));
             if target.mode == Mode::Append || text(6) == history.recipe {
                 let (bytes, records) = (number(4) as u64, number(5) as u64);
-                history.memos.push(Memo { path: text(1), digest: text(2), stamp: text(3), bytes, records });
+                let mut digest = text(2);
+                let content = digest.split_off(digest.find(' ').unwrap_or(digest.len())).trim().to_owned();
+                history.memos.push(Memo { path: text(1), digest, content, stamp: text(3), bytes, records });
                 history.serials.push(number(0));
             }
         }
@@ -74,8 +96,8 @@ impl History {
             "INSERT INTO {TABLE} VALUES ($1, (SELECT coalesce(max(serial), 0) + 1 FROM {TABLE} WHERE target = $1), \
              $2, $3, $4, $5, $6, $7)"
         );
-        for Memo { path, digest, stamp, bytes, records } in loaded {
-            let texts = [path, digest, stamp, self.recipe.clone()].map(Value::Text);
+        for Memo { path, digest, content, stamp, bytes, records } in self.copies.iter().cloned().chain(loaded) {
+            let texts = [path, format!("{digest} {content}"), stamp, self.recipe.clone()].map(Value::Text);
             let numbers = [bytes, records].map(|number| Value::Integer(number as i64));
             let row: Vec<_> = [self.target.clone()].into_iter().chain(texts).chain(numbers).collect();
             database.execute(&sql, &row).await?;

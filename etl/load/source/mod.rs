@@ -12,6 +12,7 @@ mod history;
 mod pipe;
 mod query;
 mod spool;
+mod tally;
 mod web;
 
 pub use cursor::{Cursor, Cursors, LookBack, Position};
@@ -34,7 +35,7 @@ use crate::db::Database;
 #[async_trait::async_trait]
 pub trait Source: Send + Sync {
     /// The inputs that are due, in the order to load them. `StepError::NoData` if none is.
-    fn pending(&self, history: &History) -> Result<Vec<Pending>>;
+    fn pending(&self, history: &mut History) -> Result<Vec<Pending>>;
 
     /// Writes whatever else must be committed with the rows.
     async fn conclude(&self, _database: &mut Database) -> Result<()> {

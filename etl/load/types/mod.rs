@@ -16,7 +16,7 @@ pub use number::Mark;
 pub use profile::{Habits, Profile, family, infer, is_value};
 pub use reader::{Basis, Misfit, Reader};
 pub use time::DateOrder;
-pub use typed::{is_date, number_cell};
+pub use typed::{amounts, is_date, may_be_code, number_cell};
 
 /// What the user has said about how values are written.
 #[derive(Clone, Debug, Default)]

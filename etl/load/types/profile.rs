@@ -1,8 +1,11 @@
 //! Counts what a column's cells could be, and draws its type and spelling from the counts.
 
+use std::net::Ipv4Addr;
+
 use super::Spelling;
 use super::number::{self, Mark, Number};
-use super::time::{DateOrder, Written, iso_date};
+use super::reader::Basis;
+use super::time::{DateOrder, Written, is_too_fine, iso_date};
 use crate::load::cell::{Cell, Type};
 
 /// Words that often stand in for a missing number, and so are no sign of a text column.
@@ -40,10 +43,14 @@ pub struct Profile {
     needs: [Needs; 2],
     /// A number such as `1.234` was seen.
     unsure_point: bool,
+    /// The numbers such as `1.234.567`, which may as well be codes, and so have no vote.
+    dotted: u64,
     /// The dates that read only day first, and only month first.
     order_votes: [u64; 2],
     clock: bool,
     zone: bool,
+    /// A time finer than a microsecond was seen, which only text keeps.
+    too_fine: bool,
 }
 
 impl Profile {
@@ -55,7 +62,7 @@ impl Profile {
             Cell::Text(text) => {
                 // It stays text, but if the column turns out to hold numbers, its spelling counts.
                 self.add_number(text.trim(), scratch);
-                self.words += 1;
+                self.add_word(text);
             }
             Cell::Boolean(_) => self.booleans += 1,
             Cell::Integer(_) | Cell::Float(_) | Cell::Decimal(_) => {
@@ -97,11 +104,19 @@ impl Profile {
         } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
             self.booleans += 1;
         } else {
-            self.words += 1;
+            self.add_word(text);
         }
     }
 
+    fn add_word(&mut self, text: &str) {
+        self.words += 1;
+        self.too_fine = self.too_fine || is_too_fine(text);
+    }
+
     fn add_number(&mut self, text: &str, scratch: &mut String) -> bool {
+        if text.parse::<Ipv4Addr>().is_ok() {
+            return false;
+        }
         let readable = Mark::BOTH.map(|mark| {
             let Some(number) = Number::read(text, mark, scratch) else { return false };
             let needs = &mut self.needs[mark as usize];
@@ -111,7 +126,9 @@ impl Profile {
             true
         });
         self.unsure_point |= readable == [true, true] && text.contains('.');
-        vote(&mut self.mark_votes, readable)
+        let is_dotted = readable == [false, true] && !text.contains(',');
+        self.dotted += u64::from(is_dotted);
+        is_dotted || vote(&mut self.mark_votes, readable)
     }
 
     fn add_time(&mut self, text: &str) -> bool {
@@ -162,7 +179,10 @@ impl Habits {
     }
 
     /// Learns from a column that holds `kind`.
-    pub fn learn(&mut self, profile: &Profile, kind: Type) {
+    pub fn learn(&mut self, profile: &Profile, kind: Type, basis: Basis) {
+        if kind.is_number() && basis != Basis::Inferred {
+            self.mark_votes[Mark::Comma as usize] += profile.dotted;
+        }
         for side in 0..2 {
             self.mark_votes[side] += profile.mark_votes[side] * u64::from(kind.is_number());
             self.order_votes[side] += profile.order_votes[side] * u64::from(kind.is_time());
@@ -172,7 +192,9 @@ impl Habits {
     pub fn mark(&self, column: &Profile, spelling: &Spelling) -> Option<Mark> {
         spelling.decimal.or(majority(column.mark_votes, Mark::BOTH)).or_else(|| {
             let others = unanimous(self.mark_votes, Mark::BOTH);
-            if self.comma_likely {
+            if column.dotted > 0 {
+                others.filter(|&mark| mark == Mark::Comma)
+            } else if self.comma_likely {
                 others
             } else if !column.unsure_point {
                 others.filter(|&mark| mark == Mark::Point)
@@ -203,7 +225,7 @@ pub fn family<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Option<Typ
 
 /// The narrowest type of `family` that loses nothing of a column, given each input's mark.
 pub fn infer<'a>(family: Type, inputs: impl IntoIterator<Item = (&'a Profile, Option<Mark>)>) -> Type {
-    let (mut needs, mut clock, mut zone) = (Needs::default(), false, false);
+    let (mut needs, mut clock, mut zone, mut too_fine) = (Needs::default(), false, false, false);
     for (profile, mark) in inputs {
         let own = profile.needs[mark.unwrap_or(Mark::Point) as usize];
         needs.fraction |= own.fraction;
@@ -211,11 +233,13 @@ pub fn infer<'a>(family: Type, inputs: impl IntoIterator<Item = (&'a Profile, Op
         needs.text |= own.text;
         clock |= profile.clock;
         zone |= profile.zone;
+        too_fine |= profile.too_fine;
     }
     match family {
         Type::Float if needs.text => Type::Text,
         Type::Float if !needs.fraction => Type::Integer,
         Type::Float if needs.precision => Type::Decimal,
+        Type::Date if too_fine => Type::Text,
         Type::Date if zone => Type::Instant,
         Type::Date if clock => Type::Timestamp,
         other => other,

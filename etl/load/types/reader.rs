@@ -26,6 +26,14 @@ pub enum Basis {
 pub enum Misfit {
     #[error("could have a decimal point or a decimal comma; set decimal = \".\" or \",\"")]
     UnsureMark,
+    #[error(
+        "could be a code, or have dots between thousands; list the column as text in `columns`, or set decimal = \",\""
+    )]
+    UnsureGroups,
+    #[error(
+        "could be a code, which as a number would be one key with others, as 1.10 with 1.1; list its type in `columns`"
+    )]
+    UnsureKey,
     #[error("could have the day or the month first; set date_order = \"dmy\" or \"mdy\"")]
     UnsureOrder,
     #[error("has a two-digit year; set date_order = \"dmy\", \"mdy\" or \"ymd\"")]
@@ -42,6 +50,14 @@ pub enum Misfit {
     NotInteger,
     #[error("would lose digits in this float column")]
     LosesDigits,
+    #[error("would be rounded by this column; to allow that, list its type in `columns`")]
+    Rounded,
+    #[error(
+        "would become a number in this column, as its type is not TEXT; to allow that, list it as a number in `columns`"
+    )]
+    Respelled,
+    #[error("is not written like {0}; to let PostgreSQL guess, list the column as text in `columns`")]
+    NotLike(&'static str),
     #[error("would lose its start in this number column; to allow that, list its type in `columns`")]
     Padded,
     #[error("has a time of day, which this date column would lose")]
@@ -61,7 +77,8 @@ pub enum Misfit {
 impl Misfit {
     /// The cell may be right, and a setting must say how to read it: no reason to reject a row.
     pub fn needs_setting(self) -> bool {
-        matches!(self, Misfit::UnsureMark | Misfit::UnsureOrder | Misfit::UnsureYear)
+        use Misfit::*;
+        matches!(self, UnsureMark | UnsureGroups | UnsureKey | UnsureOrder | UnsureYear)
     }
 }
 
@@ -166,6 +183,7 @@ impl Reader {
             let reads = |mark| Number::read(text, mark, &mut String::new()).is_some();
             return Err(match (Mark::BOTH.into_iter().any(reads), mark) {
                 (false, _) => Misfit::Not("number"),
+                (true, None) if text.matches('.').count() > 1 => Misfit::UnsureGroups,
                 (true, None) => Misfit::UnsureMark,
                 (true, Some(_)) => Misfit::OtherMark,
             });
@@ -180,6 +198,7 @@ impl Reader {
                 integer.map(Cell::Integer).ok_or(Misfit::NotInteger)
             }
             Type::Float if (inferred || number.whole) && !number.fits_float() => Err(Misfit::LosesDigits),
+            Type::Float if self.basis == Basis::Table && !number.fits_float() => Err(Misfit::Rounded),
             Type::Float => number.float().map(Cell::Float).ok_or(Misfit::TooLarge),
             _ => Ok(Cell::Decimal(number.digits)),
         }

@@ -12,7 +12,7 @@ fn reader(cells: &[String], comma_likely: bool) -> Reader {
     cells.iter().for_each(|cell| profile.add(Cell::Spelled(cell), &spelling, &mut String::new()));
     let family = family([&profile]).unwrap_or(Type::Text);
     let mut habits = Habits::new(comma_likely);
-    habits.learn(&profile, family);
+    habits.learn(&profile, family, Basis::Inferred);
     let (mark, order) = (habits.mark(&profile, &spelling), habits.order(&profile, &spelling));
     Reader { kind: Some(infer(family, [(&profile, mark)])), basis: Basis::Inferred, mark, order }
 }
@@ -69,7 +69,7 @@ proptest! {
             Ok(values) => for (value, &units) in values.iter().zip(&units) {
                 prop_assert_eq!(value.parse::<f64>(), spell(units, places, "", '.').parse::<f64>());
             },
-            Err(misfit) => prop_assert!(misfit == Misfit::UnsureMark && places % 3 == 0),
+            Err(misfit) => prop_assert!(matches!(misfit, Misfit::UnsureMark | Misfit::UnsureGroups) && places % 3 == 0),
         }
     }
 

@@ -32,6 +32,15 @@ pub fn compact_date(digits: &[u8]) -> Option<NaiveDate> {
     NaiveDate::from_ymd_opt((number / 10_000) as i32, number / 100 % 100, number % 100)
 }
 
+/// Whether `text` is a time but for having more decimal places than a timestamp keeps.
+pub fn is_too_fine(text: &str) -> bool {
+    (24..=60).contains(&text.len())
+        && text.rsplit_once('.').is_some_and(|(before, after)| {
+            let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
+            after.len() - rest.len() > 6 && Written::read(&format!("{before}{rest}")).is_some()
+        })
+}
+
 #[derive(Clone, Copy)]
 enum Part {
     /// One or two digits.

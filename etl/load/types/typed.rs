@@ -23,3 +23,30 @@ pub fn is_date(text: &str) -> bool {
     };
     (8..64).contains(&text.len()) && (iso_date(text).is_some() || Written::read(text.trim()).is_some_and(reads))
 }
+
+/// The number in `cell`, when read with each `Mark`. A currency sign beside it is passed over.
+pub fn amounts(cell: Cell<'_>) -> [Option<f64>; 2] {
+    match cell {
+        Cell::Integer(number) => [Some(number as f64); 2],
+        Cell::Float(number) => [Some(number); 2],
+        Cell::Spelled(text) => {
+            let text = text.trim_start_matches("R$").trim_matches(['$', '€', '£', ' ']);
+            Mark::BOTH.map(|mark| match number::simple(text, Some(mark)) {
+                Some(simple) => Some(number::simple_float(simple)),
+                None if text.len() > 40 => None,
+                None => Number::read(text, mark, &mut String::new())?.float(),
+            })
+        }
+        _ => [None; 2],
+    }
+}
+
+/// Whether a number is spelled in a way that tells one code from another: `1.10`, `1E5`.
+pub fn may_be_code(cell: Cell<'_>, mark: Option<Mark>) -> bool {
+    let Cell::Spelled(text) = cell else { return false };
+    let fraction = mark.and_then(|mark| text.split_once(mark.character())).map(|(_, fraction)| fraction);
+    match fraction {
+        Some(fraction) => fraction.ends_with('0') && !fraction.trim_end_matches('0').is_empty(),
+        None => text.contains(['e', 'E']),
+    }
+}

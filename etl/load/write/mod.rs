@@ -3,6 +3,7 @@
 //! It creates the table, its key and any new column. After an error the caller must roll back.
 
 mod bound;
+mod limit;
 mod postgres;
 mod sift;
 mod sqlite;
@@ -10,7 +11,8 @@ mod table;
 
 use serde::{Deserialize, Serialize};
 
-pub use table::{Limit, Table};
+pub use limit::Limit;
+pub use table::Table;
 
 use super::batch::Batch;
 use super::cell::Type;
@@ -75,6 +77,9 @@ pub struct Layout {
     merges: bool,
     /// Rows come in key order, and with `merges` each key comes once.
     sorts: bool,
+    /// The columns that need a value and that the rows lack. Both databases check a row before they
+    /// look for its key, so it must bring the stored values along.
+    carried: Vec<String>,
 }
 
 impl Layout {
@@ -86,7 +91,7 @@ impl Layout {
         // Sorting would reorder two spellings of one key, such as 1.0 and 1.00, and let the wrong one win.
         let is_exact = |field: &Field| !field.is_loose && field.kind != Some(Type::Decimal);
         let sorts = !key.is_empty() && key.iter().all(|&place| is_exact(&fields[place]));
-        Self { table: quote_table(&target.table), fields, key, merges, sorts }
+        Self { table: quote_table(&target.table), fields, key, merges, sorts, carried: Vec::new() }
     }
 
     pub fn batch(&self) -> Batch {
@@ -107,6 +112,11 @@ impl Layout {
 
     fn names(&self) -> String {
         join(0..self.fields.len(), ", ", |place| self.name(place))
+    }
+
+    /// The fields' names, then the carried ones.
+    fn inserted_names(&self) -> String {
+        self.names() + &join(&self.carried, "", |name| format!(", {name}"))
     }
 
     fn key_names(&self) -> String {
@@ -149,6 +159,7 @@ impl Writer {
         let mut written = Written::default();
         if before.exists() {
             if target.mode == Mode::Replace {
+                Table::check_no_cascade(database, &target.table).await?;
                 database.batch(&format!("DELETE FROM {}", layout.table)).await?;
             }
             written.added = before.extend(database, &layout).await?;
@@ -171,7 +182,11 @@ impl Writer {
         self.flush(database).await?;
         // Sorted rows have each key once, so in an empty table they meet no other.
         let meets_rows = !(self.began_empty && self.rows == 0 && layout.sorts);
-        self.layout = Layout { merges: layout.merges && meets_rows, ..layout };
+        let merges = layout.merges && meets_rows;
+        let lacked = self.table.columns.iter().filter(|column| {
+            merges && column.must_be_given && layout.fields.iter().all(|field| field.name != column.name)
+        });
+        self.layout = Layout { merges, carried: lacked.map(|column| quote_name(&column.name)).collect(), ..layout };
         Ok(())
     }
 

@@ -128,7 +128,7 @@ fn add_key(layout: &Layout) -> String {
 /// Merges the staged rows, and selects the counts of new, changed and repeated ones. Dropping the
 /// unchanged rows by a join first is several times quicker than leaving them to ON CONFLICT.
 fn merge(layout: &Layout, casts: &[String], values: &str, numbered: bool) -> String {
-    let (table, names, on_conflict) = (&layout.table, layout.names(), layout.on_conflict());
+    let (table, names, on_conflict) = (&layout.table, layout.inserted_names(), layout.on_conflict());
     let key = || layout.key.iter().copied();
     let stored = join(key(), " AND ", |place| format!("old.{} = staged.c{place}", layout.name(place)));
     let is_new = format!("old.{} IS NULL", layout.name(layout.key[0]));
@@ -146,11 +146,13 @@ fn merge(layout: &Layout, casts: &[String], values: &str, numbered: bool) -> Str
     } else {
         (String::new(), "true".to_owned())
     };
-    let columns = join(0..casts.len(), ", ", |place| format!("c{place}"));
+    let carried =
+        join(layout.carried.iter().zip(casts.len()..), "", |(name, place)| format!(", old.{name} AS c{place}"));
+    let columns = join(0..casts.len() + layout.carried.len(), ", ", |place| format!("c{place}"));
     format!(
         "WITH _etld_staged AS NOT MATERIALIZED (SELECT {values}{serial} FROM {STAGE}),
         _etld_differing AS (
-            SELECT staged.*, {is_new} AS is_new FROM _etld_staged staged LEFT JOIN {table} old ON {stored}
+            SELECT staged.*{carried}, {is_new} AS is_new FROM _etld_staged staged LEFT JOIN {table} old ON {stored}
             WHERE {is_new}{differs}),
         _etld_latest AS NOT MATERIALIZED (SELECT * FROM _etld_differing differing WHERE {is_latest}),
         _etld_merged AS (INSERT INTO {table} ({names}) SELECT {columns} FROM _etld_latest {on_conflict})

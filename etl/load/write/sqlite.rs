@@ -52,10 +52,17 @@ fn insert(connection: &Connection, layout: &Layout, batch: &Batch) -> rusqlite::
 }
 
 fn sql(layout: &Layout, rows: usize) -> String {
-    let row = format!("({})", vec!["?"; layout.fields.len()].join(","));
+    let width = layout.fields.len();
+    let values = join(0..rows, ",", |row| {
+        let stored = |name: &String| {
+            let key =
+                join(&layout.key, " AND ", |&place| format!("{} = ?{}", layout.name(place), row * width + place + 1));
+            format!(",(SELECT {name} FROM {} WHERE {key})", layout.table)
+        };
+        format!("({}{})", vec!["?"; width].join(","), join(&layout.carried, "", stored))
+    });
     // OR FAIL spares SQLite a journal for each statement; the caller rolls back.
-    let mut sql =
-        format!("INSERT OR FAIL INTO {} ({}) VALUES {}", layout.table, layout.names(), vec![row; rows].join(","));
+    let mut sql = format!("INSERT OR FAIL INTO {} ({}) VALUES {values}", layout.table, layout.inserted_names());
     if layout.merges {
         sql += &format!(" {}", layout.on_conflict());
         let old = join(layout.values(), ", ", |place| format!("{} COLLATE BINARY", layout.name(place)));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parquet::basic::Compression;
 use parquet::data_type::DataType;
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use zip::write::SimpleFileOptions;
@@ -25,7 +26,7 @@ pub fn zip(files: &[(&str, impl AsRef<[u8]>)]) -> Vec<u8> {
 }
 
 /// Each sheet is a name and lines of cells between bars: a number, `@` and a date's serial number,
-/// `=` and a formula, or text, which `'` forces.
+/// `=` and a formula with any result after another `=`, or text, which `'` forces.
 pub fn xlsx(sheets: &[(&str, &str)]) -> Vec<u8> {
     const KIND: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
     let link = |id, kind, target: &str| format!(r#"<Relationship Id="r{id}" Type="{KIND}/{kind}" Target="{target}"/>"#);
@@ -53,7 +54,10 @@ fn row(line: &str, number: u32) -> String {
         let (attributes, content) = match text.split_at_checked(1) {
             None => ("", String::new()),
             Some(("@", serial)) => (r#" s="1""#, format!("<v>{serial}</v>")),
-            Some(("=", formula)) => ("", format!("<f>{formula}</f><v></v>")),
+            Some(("=", formula)) => {
+                let (formula, result) = formula.split_once('=').unwrap_or((formula, ""));
+                ("", format!("<f>{formula}</f><v>{result}</v>"))
+            }
             _ if text.parse::<f64>().is_ok() => ("", format!("<v>{text}</v>")),
             _ => (r#" t="inlineStr""#, format!("<is><t>{}</t></is>", text.trim_start_matches('\''))),
         };
@@ -82,4 +86,23 @@ pub fn column<T: DataType>(group: &mut Group, values: &[T::T], levels: &[&[i16]]
     let mut column = group.next_column().unwrap().unwrap();
     column.typed::<T>().write_batch(values, levels.first().copied(), levels.get(1).copied()).unwrap();
     column.close().unwrap();
+}
+
+/// The archive, with its first file said to unpack to `size`.
+pub fn zip_stating(mut archive: Vec<u8>, size: u32) -> Vec<u8> {
+    let entry = archive.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+    archive[entry + 24..][..4].copy_from_slice(&size.to_le_bytes());
+    archive
+}
+
+/// The Parquet file, with a new footer that says its first column unpacks to `size`.
+pub fn parquet_stating(mut file: Vec<u8>, size: i64) -> Vec<u8> {
+    let mut saved = tempfile::tempfile().unwrap();
+    saved.write_all(&file).unwrap();
+    let mut footer = ParquetMetaDataReader::new().parse_and_finish(&saved).unwrap().into_builder();
+    let mut groups = footer.take_row_groups();
+    let chunk = &mut groups[0].columns_mut()[0];
+    *chunk = chunk.clone().into_builder().set_total_uncompressed_size(size).build().unwrap();
+    ParquetMetaDataWriter::new(&mut file, &footer.set_row_groups(groups).build()).finish().unwrap();
+    file
 }

@@ -232,6 +232,13 @@ impl Records for JsonRecords {
         }
     }
 
+    fn cell_as_written(&self, column: usize) -> Cell<'_> {
+        match self.record.values.get(column) {
+            Some(Some((Kind::Whole | Kind::Fraction, range))) => Cell::Text(&self.record.raw[range.clone()]),
+            _ => self.cell(column),
+        }
+    }
+
     fn place(&self) -> String {
         let line = self.input.line_at(self.record.offset);
         if self.walk.is_some() { format!("line {line}, record {}", self.count) } else { format!("line {line}") }
