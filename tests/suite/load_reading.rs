@@ -24,6 +24,7 @@ fn a_file_as_people_save_it_gives_the_same_table_as_a_clean_one() {
         format!("Prices, January 2026\n\n{CLEAN}"),
         format!("Prices,,,\nExported:,2026-02-02,,\n{CLEAN}"),
         CLEAN.replace("NA,", "symbol,date,adj_close,volume\nNA,"),
+        CLEAN.replace("NA,", "\u{feff}\"Symbol\",\"DATE\",adj_close,Volume\nNA,"),
         "Volume, Adj Close ,DATE,Symbol\n\"1,000,000\", \"1,234.56\",31 Jan 2026,AAA\n\"2,500\",7.5,1 Feb 2026,NA"
             .to_owned(),
         "symbol;date;adj close;volume\nAAA;31/01/2026;1.234,56;1.000.000\nNA;01/02/2026;7,5;2.500\n".to_owned(),

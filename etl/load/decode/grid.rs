@@ -81,9 +81,12 @@ impl<R: Rows + 'static> Grid<R> {
     /// Files joined end to end repeat their header.
     fn repeats_header(&self) -> bool {
         self.header.as_ref().is_some_and(|header| {
-            self.named > 1 && header.get(1) == self.row.get(1) && {
-                header.raw() == self.row.raw().trim_start_matches('\u{feff}')
-            }
+            // Files that are joined may each start with a byte order mark.
+            let first = || self.row.get(0).trim_start_matches('\u{feff}').trim_matches('"');
+            self.named > 1
+                && (1..self.named).all(|field| header.get(field).eq_ignore_ascii_case(self.row.get(field)))
+                && header.get(0).eq_ignore_ascii_case(first())
+                && self.row.filled() == self.named
         })
     }
 
