@@ -8,7 +8,7 @@ use rusqlite::functions::FunctionFlags;
 
 use super::bound::Bound;
 use super::{Layout, Written, join};
-use crate::db::{Backend, Database, Result};
+use crate::db::{Database, Result};
 use crate::load::batch::Batch;
 
 /// About 50 rows of bars; longer statements are no faster.
@@ -17,12 +17,7 @@ const VALUES_PER_STATEMENT: usize = 400;
 const CACHE_KIB: i64 = 8 << 10;
 
 pub async fn write(database: &mut Database, layout: &Layout, batch: &Batch, written: &mut Written) -> Result<()> {
-    let Backend::Sqlite(connection) = &mut database.backend else { unreachable!("the writer chose by backend") };
-    let mut handle = connection.lock_handle().await?;
-    // SAFETY: the lock keeps sqlx off the handle until after `raw` is dropped, which does not
-    // close it, and both crates link the same SQLite.
-    let raw = unsafe { Connection::from_handle(handle.as_raw_handle().as_ptr()) }?;
-    let (touched, changed) = insert(&raw, layout, batch)?;
+    let (touched, changed) = database.with_sqlite(|raw| insert(raw, layout, batch)).await?;
     written.new += touched - changed;
     written.changed += changed;
     Ok(())
