@@ -16,7 +16,7 @@ use crate::db::{Fence, Result};
 use crate::ledger::{Lease, RunStatus, StepStatus};
 use crate::step::Setup;
 use crate::words;
-use crate::worker::{self, Job, Outcome, Progress};
+use crate::worker::{self, Job, Outcome, Progress, Standby};
 
 const LOOK_FOR_CANCEL: Duration = Duration::from_millis(250);
 /// How often the output of a running step is stored, for `etld logs` and in case of a crash.
@@ -109,11 +109,13 @@ impl Driver<'_> {
         let mut saved_at = Instant::now();
         loop {
             let (starting, end) = self.decide();
+            // They get ready while the ledger syncs, and learn their jobs only after it has.
+            let workers: Vec<Standby> = starting.iter().map(|_| Standby::start()).collect();
             self.save().await?;
             if let Some(status) = end {
                 return Ok(status);
             }
-            starting.into_iter().for_each(|position| self.start(position));
+            starting.into_iter().zip(workers).for_each(|(position, worker)| self.start(position, worker));
             tokio::select! {
                 Some(happening) = self.tasks.join_next() => {
                     self.apply(happening.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
@@ -154,7 +156,7 @@ impl Driver<'_> {
         }
     }
 
-    fn start(&mut self, position: usize) {
+    fn start(&mut self, position: usize, worker: Standby) {
         let (settings, run, definition) =
             (&self.services.settings, &self.plan.run, &self.plan.pipeline.steps[position]);
         let attempt = run.steps[position].attempts;
@@ -177,7 +179,7 @@ impl Driver<'_> {
                 if attempt == 1 { "started".to_owned() } else { format!("started attempt {attempt}") }
             );
             let began = Instant::now();
-            let outcome = worker::attempt(job, &progress, &halt, grace).await;
+            let outcome = worker::attempt(worker, job, &progress, &halt, grace).await;
             Happening::Attempted(position, outcome, began.elapsed())
         };
         self.tasks.spawn_local(task.instrument(self.span(position)));

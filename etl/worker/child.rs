@@ -48,6 +48,9 @@ pub fn main(registry: &Registry) -> ExitCode {
 fn run(job: &[u8], registry: &Registry, emit: impl Fn(Event) + Send + Sync + 'static) -> Verdict {
     let abort = |error: &dyn std::error::Error| StepError::Abort(error.to_string());
     let job: Job = serde_json::from_slice(job).map_err(|error| abort(&error))?;
+    // In a static binary, asking for this at the spawn would make the daemon fork all its memory.
+    std::env::set_current_dir(&job.dir)
+        .map_err(|error| StepError::Retryable(format!("cannot enter {}: {error}", job.dir.display())))?;
     redact::register_url_passwords(&job.setup.database.url());
     // Where the ledger is elsewhere, nothing else makes this folder. A step that needs it says so.
     let _ = std::fs::create_dir_all(&job.setup.data_dir);

@@ -53,10 +53,25 @@ pub enum Outcome {
     Stopped,
 }
 
+/// A worker that does nothing until it is given its job.
+pub struct Standby(std::io::Result<(Worker, UnixStream, pipe::Receiver)>);
+
+impl Standby {
+    pub fn start() -> Self {
+        Self(Worker::start())
+    }
+}
+
 /// Makes one attempt. On a timeout or `stop` it gets SIGTERM, and SIGKILL after `grace`.
-pub async fn attempt(job: Job, progress: &RefCell<Progress>, stop: &CancellationToken, grace: Duration) -> Outcome {
+pub async fn attempt(
+    worker: Standby,
+    job: Job,
+    progress: &RefCell<Progress>,
+    stop: &CancellationToken,
+    grace: Duration,
+) -> Outcome {
     let oom_kills = machine::oom_kills();
-    let watched = watch(&job, progress, stop, grace).await;
+    let watched = watch(worker, &job, progress, stop, grace).await;
     let mut progress = progress.borrow_mut();
     let error = match watched {
         Err(error) => StepError::Retryable(format!("its process could not be started: {error}")),
@@ -102,12 +117,13 @@ enum Cut {
 }
 
 async fn watch(
+    worker: Standby,
     job: &Job,
     progress: &RefCell<Progress>,
     stop: &CancellationToken,
     grace: Duration,
 ) -> std::io::Result<Ending> {
-    let (mut worker, socket, output) = Worker::start(job)?;
+    let (mut worker, socket, output) = worker.0?;
     let mut ending = Ending::default();
     let (status, cut) = {
         let listening =
@@ -147,7 +163,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(job: &Job) -> std::io::Result<(Self, UnixStream, pipe::Receiver)> {
+    fn start() -> std::io::Result<(Self, UnixStream, pipe::Receiver)> {
         let (socket, their_socket) = std::os::unix::net::UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         // One pipe for stdout and stderr keeps their lines in order.
@@ -156,7 +172,7 @@ impl Worker {
         let mut command = Role::Worker.command();
         command.stdin(OwnedFd::from(their_socket)).stdout(their_output.try_clone()?).stderr(their_output);
         // Its own group keeps a terminal's Ctrl-C, and a script's `kill 0`, on the right side.
-        command.current_dir(&job.dir).process_group(0);
+        command.process_group(0);
         for name in config::TOKEN_VARIABLES.as_flattened() {
             command.env_remove(name);
         }
