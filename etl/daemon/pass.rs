@@ -6,6 +6,7 @@ use std::rc::Rc;
 use chrono::TimeDelta;
 
 use crate::clock::{self, Instant};
+use crate::config::DaemonSettings;
 use crate::db::Result;
 use crate::ledger::{Lease, MissReason, PipelineState, Run, Session, Trigger};
 use crate::message::{Message, Weight};
@@ -21,11 +22,20 @@ pub struct Appointment {
     pub at: Option<Instant>,
     /// The slot that is to be started next; none while a run or a pause stands in its way.
     pub slot: Option<Instant>,
+    /// It is also to be looked at as soon as another run may start.
+    pub wants_room: bool,
+}
+
+impl Appointment {
+    pub fn new(at: Option<Instant>, slot: Option<Instant>) -> Self {
+        Self { at, slot, wants_room: false }
+    }
 }
 
 /// What one pass has decided so far.
 pub struct Pass<'a> {
     pub session: Session<'a>,
+    pub settings: &'a DaemonSettings,
     pub now: Instant,
     pub loaded_at: Instant,
     pub running: Vec<Run>,
@@ -68,7 +78,7 @@ impl Pass<'_> {
         let first_start = state.accounted.is_none() && pipeline.run_on_first_start && state.paused_at.is_none();
         // The first start is left to whoever can make its run.
         if first_start && !free {
-            self.agenda.insert(name.clone(), Appointment { at: Some(now + LOOK_AGAIN), slot: None });
+            self.agenda.insert(name.clone(), Appointment::new(Some(now + LOOK_AGAIN), None));
             return Ok(());
         }
         if let Some(paused_at) = state.paused_at {
@@ -138,7 +148,7 @@ impl Pass<'_> {
             next => next,
         };
         let slot = next.filter(|_| !own && blocker.is_none() && state.paused_at.is_none());
-        self.agenda.insert(name.clone(), Appointment { at, slot });
+        self.agenda.insert(name.clone(), Appointment::new(at, slot));
         Ok(())
     }
 
@@ -159,6 +169,8 @@ impl Pass<'_> {
         let Some((first, missed)) = slots::miss_until(&mut self.session, name, state, until, reason).await? else {
             return Ok(());
         };
+        // Every other entry is a run, which prunes when it ends.
+        self.session.prune(name, self.settings).await?;
         if reason == MissReason::Paused {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 //! Claims, missed slots and the messages about them are one transaction, so a crash at any point
 //! leaves each slot either accounted for or still due.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -34,12 +34,18 @@ impl Daemon {
             self.agenda.borrow_mut().remove(&name);
         }
         let now = clock::now();
-        let is_due = |name: &str| self.agenda.borrow().get(name).is_none_or(|next| next.at.is_some_and(|at| at <= now));
+        let mut places = 0..self.room();
+        let mut is_due = |name: &str| {
+            let agenda = self.agenda.borrow();
+            agenda
+                .get(name)
+                .is_none_or(|next| next.at.is_some_and(|at| at <= now) || (next.wants_room && places.next().is_some()))
+        };
         let due: Vec<&Rc<Pipeline>> = project.pipelines.iter().filter(|pipeline| is_due(&pipeline.name)).collect();
 
         let mut leases = HashMap::new();
         let decided = match self.take_leases(&due, now, &mut leases).await {
-            Ok(()) => self.decide(&project, &due, now, &leases).await,
+            Ok(crowded_out) => self.decide(&project, &due, now, &leases, &crowded_out).await,
             Err(error) => Err(error),
         };
         let result = decided.map(|plans| {
@@ -55,8 +61,15 @@ impl Daemon {
     }
 
     pub(super) fn until_next_appointment(&self) -> Duration {
-        let next = self.agenda.borrow().values().filter_map(|next| next.at).min();
-        next.map_or(Duration::MAX, |at| clock::between(clock::now(), at))
+        let (now, has_room) = (clock::now(), self.room() > 0);
+        let agenda = self.agenda.borrow();
+        let next = agenda.values().filter_map(|next| if next.wants_room && has_room { Some(now) } else { next.at });
+        next.min().map_or(Duration::MAX, |at| clock::between(now, at))
+    }
+
+    /// How many more runs may start.
+    fn room(&self) -> usize {
+        MOST_RUNS_AT_ONCE.saturating_sub(self.active.borrow().len())
     }
 
     /// Now and then, drops from the agenda whatever the ledger says needs looking at: an edited
@@ -78,20 +91,20 @@ impl Daemon {
                 && notify::take_due(pipeline, &mut state, now).is_empty();
             let at = schedule.after(accounted);
             let slot = at.filter(|_| state.paused_at.is_none());
-            Some((pipeline.name.clone(), Appointment { at: if quiet { at } else { Some(Instant::MIN_UTC) }, slot }))
+            Some((pipeline.name.clone(), Appointment::new(if quiet { at } else { Some(Instant::MIN_UTC) }, slot)))
         });
         self.agenda.replace(settled.collect());
         self.reviewed_at.set(Some(tokio::time::Instant::now()));
         Ok(())
     }
 
-    /// Takes the lease of each pipeline that may have something to start.
+    /// Takes the lease of each pipeline that may have something to start. Returns those that had no room.
     async fn take_leases(
         &self,
         due: &[&Rc<Pipeline>],
         now: Instant,
         leases: &mut HashMap<String, Lease>,
-    ) -> Result<()> {
+    ) -> Result<HashSet<String>> {
         let mut session = self.ledger.read().await?;
         let mut wanted: Vec<String> = session.running().await?.into_iter().map(|run| run.pipeline).collect();
         for pipeline in due {
@@ -105,17 +118,18 @@ impl Daemon {
             wanted.extend((has_work && state.paused_at.is_none()).then(|| pipeline.name.clone()));
         }
         drop(session);
+        let mut crowded_out = HashSet::new();
         for name in wanted {
-            let has_room = self.active.borrow().len() + leases.len() < MOST_RUNS_AT_ONCE;
-            if has_room
-                && !leases.contains_key(&name)
-                && !self.active.borrow().contains(&name)
-                && let Some(lease) = self.ledger.acquire(Resource::Pipeline(&name)).await?
-            {
+            if leases.contains_key(&name) || self.active.borrow().contains(&name) {
+                continue;
+            }
+            if leases.len() >= self.room() {
+                crowded_out.insert(name);
+            } else if let Some(lease) = self.ledger.acquire(Resource::Pipeline(&name)).await? {
                 leases.insert(name, lease);
             }
         }
-        Ok(())
+        Ok(crowded_out)
     }
 
     async fn decide(
@@ -124,6 +138,7 @@ impl Daemon {
         due: &[&Rc<Pipeline>],
         now: Instant,
         leases: &HashMap<String, Lease>,
+        crowded_out: &HashSet<String>,
     ) -> Result<Vec<Plan>> {
         let dead = self.presence.find_dead(&self.ledger).await?;
         let mut session = self.ledger.write().await?;
@@ -134,6 +149,7 @@ impl Daemon {
         let restart = self.presence.bury(&mut session, &dead).await?;
         let mut pass = Pass {
             session,
+            settings: &project.settings.daemon,
             now,
             loaded_at: self.loaded_at.get().min(now),
             running,
@@ -151,7 +167,10 @@ impl Daemon {
         for pipeline in due {
             let is_own = self.active.borrow().contains(&pipeline.name);
             pass.account(pipeline, is_own).await?;
-            pass.session.prune(&pipeline.name, &project.settings.daemon).await?;
+            // Asking again and again for all who wait would cost more than their runs.
+            if let Some(next) = pass.agenda.get_mut(&pipeline.name).filter(|_| crowded_out.contains(&pipeline.name)) {
+                (next.at, next.wants_room) = (pipeline.schedule.after(now), true);
+            }
         }
 
         let Pass { mut session, plans, mut messages, news, missed, agenda, .. } = pass;

@@ -2,7 +2,7 @@
 
 use crate::support::config::{command, daily};
 use crate::support::process::Signal;
-use crate::support::{Sandbox, assert_contains};
+use crate::support::{Sandbox, assert_contains, wait_until};
 
 fn project(schedule: &str, zone: &str) -> Sandbox {
     Sandbox::new(&daily(&format!("schedule = '{schedule}'\ntimezone = '{zone}'\n{}", command("a", "true"))))
@@ -91,4 +91,16 @@ fn each_pipeline_runs_at_its_slot_with_its_own_dates() {
     assert_contains(&daemon.log(), "next run 2030-01-01T21:05:00-03:00");
     assert_contains(&daemon.log(), &format!("database sqlite:{}", sandbox.path("data/etl.db").display()));
     sandbox.etld(&["run"]).expect_code(2).expect_stderr("name a pipeline: daily, west");
+}
+
+#[test]
+fn more_pipelines_than_may_run_at_once_take_turns_and_each_runs_once() {
+    let step = command("a", "echo $ETLD_PIPELINE >> ran");
+    let config: String =
+        (0..130).map(|number| format!("[[pipeline]]\nname = 'p{number}'\nrun_on_first_start = true\n{step}")).collect();
+    let sandbox = Sandbox::new(&config).without_telegram();
+    sandbox.write("ran", "");
+    let _daemon = sandbox.start_daemon();
+    wait_until("every pipeline has run", || sandbox.read("ran").lines().count() >= 130);
+    assert_eq!(sandbox.read("ran").lines().collect::<std::collections::HashSet<_>>().len(), 130);
 }
