@@ -1,5 +1,6 @@
 //! Pipelines as the config defines them, checked.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -87,7 +88,7 @@ impl Project {
     pub fn load(path: &Path, registry: &Registry) -> Result<Self, ConfigError> {
         ConfigFile::read(path)?.interpret(|keys| {
             let settings = Settings::read(keys)?;
-            let mut names = std::collections::HashSet::new();
+            let mut names = HashSet::new();
             let pipelines = keys.tables("pipeline", |keys| {
                 let pipeline = Pipeline::read(keys, registry)?;
                 if !names.insert(pipeline.name.clone()) {
@@ -140,8 +141,12 @@ impl Pipeline {
         if pipeline.parallel == 0 {
             return Err(keys.error("parallel", "would let no step run; use 1 or more"));
         }
+        let mut positions = HashMap::new();
         keys.tables("step", |keys| {
-            StepDefinition::read(keys, registry, &pipeline.steps).map(|step| pipeline.steps.push(step))
+            let step = StepDefinition::read(keys, registry, &pipeline.steps, &positions)?;
+            positions.insert(step.name.clone(), pipeline.steps.len());
+            pipeline.steps.push(step);
+            Ok(())
         })?;
         if pipeline.steps.is_empty() {
             return Err(keys.missing_table("step"));
@@ -191,9 +196,14 @@ pub struct StoredPipeline {
 }
 
 impl StepDefinition {
-    fn read(keys: &mut Keys, registry: &Registry, earlier: &[Self]) -> Result<Self, KeyError> {
+    fn read(
+        keys: &mut Keys,
+        registry: &Registry,
+        earlier: &[Self],
+        positions: &HashMap<String, usize>,
+    ) -> Result<Self, KeyError> {
         let name = read_name(keys)?;
-        let position_of = |name: &str| earlier.iter().position(|step| step.name == name);
+        let position_of = |name: &str| positions.get(name).copied();
         if position_of(&name).is_some() {
             return Err(keys.error("name", format!("this pipeline already has a step `{name}`; rename one")));
         }

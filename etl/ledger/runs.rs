@@ -1,5 +1,6 @@
 //! Runs and their steps.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -195,7 +196,8 @@ impl Session<'_> {
         self.update_run(run).await?;
         self.execute("UPDATE runs SET definition = $2 WHERE id = $1", &[run.id.into(), json(definition)]).await?;
         self.execute("DELETE FROM requests WHERE run_id = $1", &[run.id.into()]).await?;
-        for old in self.steps(run.id).await?.iter().filter(|old| run.steps.iter().all(|step| step.name != old.name)) {
+        let names: HashSet<&String> = run.steps.iter().map(|step| &step.name).collect();
+        for old in self.steps(run.id).await?.iter().filter(|old| !names.contains(&old.name)) {
             self.execute("DELETE FROM steps WHERE run_id = $1 AND name = $2", &[run.id.into(), (&old.name).into()])
                 .await?;
         }

@@ -1,6 +1,7 @@
 //! The ways into a run: new, resumed by the user, or taken up after an interruption.
 //! The caller holds the pipeline's lease, and commits the session before executing the plan.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use chrono::{NaiveDate, SubsecRound, TimeDelta};
@@ -125,10 +126,9 @@ impl Plan {
 
     async fn new(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
         let habits = session.recall(&Habits::note(&run.pipeline)).await?.unwrap_or_default();
-        let mut known = std::mem::take(&mut run.steps);
+        let mut known: HashMap<_, _> = run.steps.drain(..).map(|step| (step.name.clone(), step)).collect();
         for definition in &pipeline.steps {
-            let record =
-                known.iter().position(|step| step.name == definition.name).map(|found| known.swap_remove(found));
+            let record = known.remove(&definition.name);
             run.steps
                 .push(record.unwrap_or_else(|| StepRecord { name: definition.name.clone(), ..StepRecord::default() }));
         }

@@ -1,7 +1,7 @@
 //! What is usual for each step, so that a summary can say when a step that has not failed is
 //! still not right.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -54,7 +54,8 @@ impl Habits {
         let counts = run.id > self.last_run && run.detail.trigger != Trigger::Backfill;
         self.last_run = self.last_run.max(run.id);
         if run.detail.only.is_none() {
-            self.steps.retain(|name, _| run.steps.iter().any(|step| step.name == *name));
+            let names: HashSet<&String> = run.steps.iter().map(|step| &step.name).collect();
+            self.steps.retain(|name, _| names.contains(name));
         }
         for step in &mut run.steps {
             let habit = self.steps.entry(step.name.clone()).or_default();
