@@ -12,6 +12,7 @@ use crate::step::{Context, Step, StepError};
 use crate::{clock, words};
 
 const SAMPLE_ROWS: usize = 5;
+const FIRST_LOOK_ROWS: usize = 20_000;
 
 struct Check {
     test: Test,
@@ -119,12 +120,19 @@ impl Fresh {
         Ok(Self { column, weekdays, within: keys.duration("within")?.ok_or_else(|| keys.missing("within"))? })
     }
 
-    /// Ages count from the run's slot, so a late or repeated run gives the same answer.
+    /// One fresh row is enough, and finding it early spares a read of every row.
     async fn check(&self, table: &str, database: &mut Database, context: &Context) -> Finding {
+        let (column, whole) = (db::quote_table(&self.column), db::quote_table(table));
+        let start = format!("(SELECT t.{column} FROM {whole} t LIMIT {FIRST_LOOK_ROWS})");
+        match self.judge(table, self.newest(&start, database, context).await?, context) {
+            Ok(None) => Ok(None),
+            _ => self.judge(table, self.newest(&whole, database, context).await?, context),
+        }
+    }
+
+    async fn newest(&self, rows: &str, database: &mut Database, context: &Context) -> db::Result<Value> {
         // With the alias, SQLite cannot take a misspelt column for a string.
-        let sql =
-            format!("SELECT CAST(max(t.{}) AS TEXT) FROM {} t", db::quote_table(&self.column), db::quote_table(table));
-        let name = format!("{table}.{}", self.column);
+        let sql = format!("SELECT CAST(max(t.{}) AS TEXT) FROM {rows} t", db::quote_table(&self.column));
         let mut newest = database.scalar(&sql, &[]).await?;
         // One stray 9999-12-31 must not keep a table fresh for ever.
         let horizon = (clock::now().date_naive().max(context.run_date()) + chrono::Days::new(2)).to_string();
@@ -132,6 +140,12 @@ impl Fresh {
             let earlier = format!("{sql} WHERE CAST(t.{} AS TEXT) < $1", db::quote_table(&self.column));
             newest = database.scalar(&earlier, &[horizon.into()]).await?;
         }
+        Ok(newest)
+    }
+
+    /// Ages count from the run's slot, so a late or repeated run gives the same answer.
+    fn judge(&self, table: &str, newest: Value, context: &Context) -> Finding {
+        let name = format!("{table}.{}", self.column);
         let Value::Text(newest) = newest else {
             return Ok(Some(format!("{name} has no value up to today")));
         };

@@ -96,6 +96,15 @@ on_both_databases! {
         assert_contains(run.step("fresh").message(), "its newest day is 2027-01-08");
     }
 
+    fn a_large_table_is_fresh_by_its_last_row_too(backend) {
+        let fill = "CREATE TABLE t (day TEXT); INSERT INTO t WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 30000) \
+                    SELECT '01/02/2020' FROM s; INSERT INTO t VALUES ('2027-01-08')";
+        let check = |within| step(within, "check", &format!("table = 't'\nfresh = {{ column = 'day', within = '{within}' }}"));
+        let run = after_prices(backend, &[sql("fill", "sql", fill), check("2d"), check("1d")].concat()).etld(&["run", "--date", "2027-01-10", "--json"]).run();
+        assert_eq!(run.statuses()[2..], ["ok", "failed"]);
+        assert_contains(run.step("1d").message(), "its newest day is 2027-01-08");
+    }
+
     fn a_report_or_a_check_cannot_change_data(backend) {
         let sandbox = after_prices(backend, &sql("sneaky", "report", "DELETE FROM prices RETURNING symbol"));
         assert_eq!(sandbox.run().statuses(), ["ok", "failed"]);

@@ -8,6 +8,8 @@ WITH mover AS (
            CASE WHEN COUNT(*) OVER last_50 = 50 THEN AVG(b.close) OVER last_50 END AS average
     FROM mover m CROSS JOIN bars b
     WHERE b.symbol = m.symbol AND b.date <= m.date
+      -- The year, and the 49 bars that its first average needs.
+      AND b.date >= COALESCE((SELECT date FROM bars e WHERE e.symbol = m.symbol AND e.date <= m.date ORDER BY date DESC LIMIT 1 OFFSET 301), '0001-01-01')
     WINDOW last_50 AS (ORDER BY b.date ROWS 49 PRECEDING)
 ), year AS (
     SELECT * FROM days WHERE date >= COALESCE(back_252, '0001-01-01')
