@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -22,10 +22,14 @@ class Cost:
     megabytes: float
 
 
-def measure(command: Command, folder: Path) -> Cost:
+def bare_environment(folder: Path) -> dict[str, str]:
+    """Keeps the caller's bot token and database settings out of a run."""
+    return {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
+
+
+def measure(command: Command, folder: Path, variables: Mapping[str, str] | None = None) -> Cost:
     """Ends the benchmark if the command fails."""
-    # A bare environment keeps the caller's bot token and database settings out of the run.
-    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
+    environment = bare_environment(folder) | dict(variables or {})
     with NamedTemporaryFile("r") as usage:
         # A child of this process would inherit its peak size; a child of GNU time does not.
         timed: Command = ["time", "--format", "%U %S %M", "--output", usage.name, *command]

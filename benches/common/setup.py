@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def parser(name: str, description: str) -> argparse.ArgumentParser:
     """A parser with the options that all benchmarks share."""
     options = argparse.ArgumentParser(prog=f"benches/run {name}", description=description)
-    options.add_argument("--etld", type=Path, help="the binary to measure (default: a release build, made now)")
+    options.add_argument("--etld", type=Path, help="the binary to measure (default: a static release build, made now)")
     options.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
     options.add_argument(
         "--scratch", type=Path, default=Path("/var/tmp"), help="a folder on the disk to measure (default: /var/tmp)"
@@ -26,7 +26,9 @@ def etld_binary(given: Path | None) -> Path:
     if given:
         return given.resolve(strict=True)
     target = ROOT / "target"
-    subprocess.run(["cargo", "build", "--release", "--locked", "--target-dir", target], cwd=ROOT, check=True)
+    # As the image builds it.
+    build = ["cargo", "rustc", "--release", "--locked", "--bin", "etld", "--target-dir", str(target)]
+    subprocess.run([*build, "--", "-C", "target-feature=+crt-static"], cwd=ROOT, check=True)
     return target / "release/etld"
 
 
