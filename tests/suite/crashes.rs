@@ -114,6 +114,8 @@ fn random_kills_of_worker_daemon_or_everything_leave_the_books_balanced() {
             1 => daemon.descendants().iter().take(1).for_each(|child| send(child.pid, Signal::SIGKILL)),
             _ => {
                 daemon.kill();
+                // The supervisor may just have started another daemon, which holds the lease until it is gone.
+                wait_until("no process", || sandbox.processes().is_empty());
                 daemon = sandbox.start_daemon();
             }
         }
