@@ -20,6 +20,8 @@ APSCHEDULER: Command = [sys.executable, HERE / "with_apscheduler.py"]
 TELL_TIME = config.step("tell", "command", run=["date", "+at %s.%N"])
 TICKING = config.pipeline("ticking", [TELL_TIME], schedule="* * * * * *")
 SLOTS, STEPS, PIPELINES, RUNS = 15, 100, 1000, 1_000_000
+#: For Dagster's default executor, which starts Python for each.
+FEW_STEPS = 10
 SETTLE_SECONDS = 3
 
 Rows = Iterator[list[str]]
@@ -85,18 +87,26 @@ class Bench:
         return self.lateness("Slot to step", self.project("punctuality", TICKING), 1)
 
     def chain(self) -> Rows:
-        folder = self.project("chain", config.pipeline("chain", config.chain(STEPS)))
+        folder = self.project("chain", "".join(config.pipeline(f"of{n}", config.chain(n)) for n in [STEPS, FEW_STEPS]))
         (folder / "chain.sh").write_text("set -e\n" + "/bin/true\n" * STEPS)
         (folder / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
-        home, dagster = {"DAGSTER_HOME": str(folder)}, [sys.executable, str(HERE / "with_dagster.py")]
+
+        def dagster(executor: str, steps: int) -> float:
+            variables = {"DAGSTER_HOME": str(folder), "STEPS": str(steps)}
+            return measure([sys.executable, HERE / "with_dagster.py", executor], folder, variables).seconds
+
         # Both make their tables before they are timed.
-        measure([self.etld, "run"], folder)
-        measure([*dagster, "1"], folder, home)
-        ours, shell = (self.seconds(command, folder) for command in [[str(self.etld), "run"], ["sh", "chain.sh"]])
-        theirs = median(measure([*dagster, str(STEPS)], folder, home).seconds for _ in range(self.repeats))
-        title = f"{STEPS} steps of `/bin/true`"
-        yield [title, share(milliseconds(ours), ours / shell, 10), f"`sh` {milliseconds(shell)}"]
-        yield [title, against(f"{theirs / ours:.0f}x faster", theirs / ours >= 20, "20x"), f"Dagster {theirs:.1f} s"]
+        measure([self.etld, "run", f"of{FEW_STEPS}"], folder)
+        dagster("in-process", 1)
+        ours = {steps: self.seconds([self.etld, "run", f"of{steps}"], folder) for steps in [STEPS, FEW_STEPS]}
+        shell = self.seconds(["sh", "chain.sh"], folder)
+        beside_shell = share(milliseconds(ours[STEPS]), ours[STEPS] / shell, 10)
+        yield [f"{STEPS} steps of `/bin/true`", beside_shell, f"`sh` {milliseconds(shell)}"]
+        for executor, steps in [("in-process", STEPS), ("default", FEW_STEPS)]:
+            theirs = median(dagster(executor, steps) for _ in range(self.repeats))
+            ratio = theirs / ours[steps]
+            faster = against(f"{milliseconds(ours[steps])} ({ratio:.0f}x faster)", ratio >= 20, "20x")
+            yield [f"{steps} steps of `/bin/true`", faster, f"Dagster, {executor} executor, {theirs:.1f} s"]
 
     def crowd(self) -> Rows:
         folder = self.project("crowd", TICKING + config.dailies(PIPELINES - 1))

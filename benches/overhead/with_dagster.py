@@ -1,8 +1,9 @@
-"""A chain of /bin/true, recorded in $DAGSTER_HOME: with_dagster.py STEPS
+"""A chain of $STEPS times /bin/true, recorded in $DAGSTER_HOME: with_dagster.py in-process|default
 
-It runs in one process, which is Dagster's fastest way; by default each step would start Python again.
+One process is Dagster's fastest way. By default each step gets a process of its own, as in etld.
 """
 
+import os
 import subprocess
 import sys
 
@@ -16,8 +17,17 @@ def true() -> None:
 def chain() -> None:
     step = dagster.op(ins={"after": dagster.In(dagster.Nothing)}, out=dagster.Out(dagster.Nothing))(true)
     last = step.alias("s0")()
-    for number in range(1, int(sys.argv[1])):
+    for number in range(1, int(os.environ["STEPS"])):
         last = step.alias(f"s{number}")(after=last)
 
 
-dagster.job(chain).execute_in_process(instance=dagster.DagsterInstance.get())
+def job() -> dagster.JobDefinition:
+    return dagster.job(chain)
+
+
+if __name__ == "__main__":
+    instance = dagster.DagsterInstance.get()
+    if sys.argv[1] == "default":
+        dagster.execute_job(dagster.reconstructable(job), instance, raise_on_error=True)
+    else:
+        job().execute_in_process(instance=instance)
