@@ -238,7 +238,13 @@ async fn oldest(ledger: &Ledger, lane: Lane, lease: &Lease) -> Result<Option<Que
         let queued = ledger.read().await?.queued(lane, if lane == Lane::Alerts { FOLD_AT_ONCE } else { 1 }).await?;
         let Some(first) = queued.first() else { return Ok(None) };
         let (id, late) = (first.id, clock::between(first.queued_at, clock::now()) >= LATE);
-        if queued.len() < if late { FOLD_LATE } else { FOLD_ANY } {
+        // A digest that is still waiting takes in whatever has come since.
+        let enough = match first.letter {
+            Letter::Backlog(_) => 2,
+            _ if late => FOLD_LATE,
+            _ => FOLD_ANY,
+        };
+        if queued.len() < enough {
             return Ok(queued.into_iter().next());
         }
         let mut session = ledger.write_under(lease).await?;
