@@ -20,15 +20,16 @@ mod http;
 mod logging;
 mod process;
 
-mod chart;
 mod heartbeat;
-mod sheet;
 mod signals;
 mod step;
 mod telegram;
 
-mod ledger;
+mod chart;
 mod load;
+mod sheet;
+
+mod ledger;
 mod market;
 mod pipeline;
 

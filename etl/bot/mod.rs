@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use self::poller::Poller;
 use self::update::{Body, Update};
@@ -85,13 +86,19 @@ impl Bot {
         Self { host, ledger, alerts, commands, journal, pollers }
     }
 
-    /// Listens and answers for ever.
-    pub async fn serve(&self) {
+    /// Listens until `stop`, and sends for ever: a reply cut off in flight would be sent twice.
+    pub async fn serve(&self, stop: &CancellationToken) {
         let polling = join_all(self.pollers.iter().map(|poller| poller.serve(self)));
         let sending = join_all(self.desks().map(|desk| desk.replies.serve()));
         let commands = OptionFuture::from(self.commands.as_ref().map(|desk| commands::serve(self, desk)));
         let entries = OptionFuture::from(self.journal.as_ref().map(|desk| entries::serve(self, desk)));
-        tokio::join!(polling, sending, commands, entries, std::future::pending::<()>());
+        let listening = stop.run_until_cancelled(async { tokio::join!(polling, commands, entries) });
+        tokio::join!(listening, sending, std::future::pending::<()>());
+    }
+
+    /// Waits up to `limit` for the replies that are queued to go out.
+    pub async fn drained(&self, limit: Duration) {
+        join_all(self.desks().map(|desk| desk.replies.drained(limit, false))).await;
     }
 
     pub fn problems(&self) -> Vec<String> {

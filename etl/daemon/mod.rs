@@ -205,6 +205,10 @@ impl Daemon {
         if !self.outbox.drained(deadline - Instant::now(), false).await {
             tracing::warn!("messages stay queued until the next start");
         }
+        let bot = self.bot.borrow().clone();
+        if let Some(bot) = bot {
+            bot.drained(deadline - Instant::now()).await;
+        }
         self.ledger.close().await;
     }
 }

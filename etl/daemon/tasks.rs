@@ -70,9 +70,8 @@ impl Daemon {
             let bot = Rc::new(Bot::new(self.clone(), self.ledger.clone(), self.outbox.clone()));
             self.bot.replace(Some(bot.clone()));
             tokio::select! {
-                () = bot.serve() => {}
+                () = bot.serve(&self.stop) => {}
                 () = self.bot_outdated.notified() => {}
-                () = self.stop.cancelled() => {}
             }
         }
     }
