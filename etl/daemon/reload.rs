@@ -1,7 +1,6 @@
 //! Reads the config at start, on SIGHUP and when its file changes. A bad one is reported once.
 
 use std::cell::{Cell, RefCell};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,6 +13,7 @@ use crate::config::{ConfigError, DaemonSettings};
 use crate::message::{Message, Weight};
 use crate::outbox::Outbox;
 use crate::pipeline::Project;
+use crate::process::machine::FileVersion;
 use crate::step::Registry;
 use crate::supervisor::Link;
 
@@ -22,15 +22,13 @@ const LOOK: Duration = Duration::from_secs(1);
 /// An editor may take a moment to write the whole file.
 const SETTLE: Duration = Duration::from_millis(200);
 
-type Version = Option<(u64, u64, i64, i64)>;
-
 pub struct Source {
     path: PathBuf,
     registry: Registry,
     asked: Rc<Notify>,
     /// A mistake in the environment, which no edit can mend.
     environment: Option<ConfigError>,
-    version: Cell<Version>,
+    version: Cell<Option<FileVersion>>,
     problem: RefCell<Option<ConfigError>>,
 }
 
@@ -68,7 +66,7 @@ impl Source {
     }
 
     fn load(&self) -> Result<Project, ConfigError> {
-        self.version.set(self.current_version());
+        self.version.set(FileVersion::of(&self.path));
         let project = self.environment.clone().map_or_else(|| Project::load(&self.path, &self.registry), Err)?;
         crate::bot::lines(&project.settings).map(|_| project)
     }
@@ -80,18 +78,14 @@ impl Source {
     /// Returns when there is reason to read again. The fix for a mistake may be in another file.
     async fn changed(&self) {
         while timeout(LOOK, self.asked.notified()).await.is_err() {
-            let version = self.current_version();
+            let version = FileVersion::of(&self.path);
             if version != self.version.get() || self.problem.borrow().is_some() {
                 sleep(SETTLE).await;
-                if version == self.current_version() {
+                if version == FileVersion::of(&self.path) {
                     return;
                 }
             }
         }
-    }
-
-    fn current_version(&self) -> Version {
-        self.path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
     }
 }
 

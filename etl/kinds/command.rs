@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::config::{KeyError, Keys};
+use crate::process::machine::FileVersion;
 use crate::step::{Context, Step, StepError};
 use crate::template::{self, Template};
 use crate::{process, redact};
@@ -72,7 +72,7 @@ impl Step for CommandStep {
         }
         let product =
             self.produces.as_ref().map(|path| dir.join(context.render(path)).components().collect::<PathBuf>());
-        let before = product.as_deref().and_then(version_of);
+        let before = product.as_deref().and_then(FileVersion::of);
 
         let mut command = self.command(context);
         let status = run_to_end(command.current_dir(dir))?;
@@ -188,18 +188,11 @@ fn cannot_start(command: &Command, error: &std::io::Error) -> StepError {
     })
 }
 
-/// Changes when a file is written or replaced, whatever modification time it is given.
-type Version = (u64, u64, i64, i64);
-
-fn version_of(path: &Path) -> Option<Version> {
-    path.metadata().ok().map(|file| (file.len(), file.ino(), file.ctime(), file.ctime_nsec()))
-}
-
-fn check_product(path: &Path, before: Option<Version>) -> Result<(), StepError> {
-    let fault = match version_of(path) {
+fn check_product(path: &Path, before: Option<FileVersion>) -> Result<(), StepError> {
+    let fault = match FileVersion::of(path) {
         None => "was not made",
         after if after == before => "was not written again",
-        Some((0, ..)) => "is empty",
+        Some(FileVersion { bytes: 0, .. }) => "is empty",
         Some(_) => return Ok(()),
     };
     Err(StepError::Retryable(format!("exited with code 0, but {} {fault}", path.display())))

@@ -1,5 +1,6 @@
-//! What the kernel says about memory, mounts and the container.
+//! What the kernel says about memory, files, mounts and the container.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// Makes this process and its descendants the first choice when memory runs out.
@@ -21,6 +22,21 @@ pub fn in_container() -> bool {
 
 pub fn hostname() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Changes when a file is written or replaced, whatever modification time it is given.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileVersion {
+    pub bytes: u64,
+    inode: u64,
+    changed_at: (i64, i64),
+}
+
+impl FileVersion {
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self { bytes: file.len(), inode: file.ino(), changed_at: (file.ctime(), file.ctime_nsec()) })
+    }
 }
 
 #[derive(Debug, PartialEq)]

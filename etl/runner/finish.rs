@@ -79,8 +79,6 @@ pub async fn finish(services: &Services, plan: Plan, lease: &Lease) -> Result<(E
         Weight::Routine => tracing::info!("{}", summary.headline),
         _ => tracing::warn!("{}", summary.to_text()),
     }
-    let healthy = run.status.is_good()
-        && !held
-        && !run.detail.warnings.iter().any(|warning| warning.starts_with(summary::notices::LOST_DATA));
+    let healthy = run.status.is_good() && !held && !summary::notices::has_lost_data(&run);
     Ok((Ended { run, summary: summary.scrubbed() }, healthy))
 }

@@ -133,7 +133,7 @@ fn subject(run: &Run) -> String {
     };
     let place = culprit(run).map(|step| format!(" at {}", step.name)).unwrap_or_default();
     let only = run.detail.only.as_ref().map(|step| format!(" ({step} only)")).unwrap_or_default();
-    let (mark, caveat) = if run.detail.warnings.iter().any(|warning| warning.starts_with(notices::LOST_DATA)) {
+    let (mark, caveat) = if notices::has_lost_data(run) {
         ("🚨", ", and the database lost data")
     } else if run.status.is_good() && has_warnings(run) {
         ("⚠️", ", with a warning")

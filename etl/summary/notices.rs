@@ -6,7 +6,11 @@ use crate::schedule::MOST_COUNTED;
 use crate::words;
 
 /// Starts the warning that turns a summary into an alarm.
-pub const LOST_DATA: &str = "🚨";
+const LOST_DATA: &str = "🚨";
+
+pub fn has_lost_data(run: &Run) -> bool {
+    run.detail.warnings.iter().any(|warning| warning.starts_with(LOST_DATA))
+}
 
 pub fn lost_data(known: &KnownReceipt) -> String {
     format!(
