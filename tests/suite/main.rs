@@ -36,3 +36,4 @@ mod sql;
 mod stopping;
 mod supervision;
 mod telegram;
+mod upgrade;
