@@ -5,56 +5,59 @@
 //! `examples/custom_step.rs` shows all of it.
 #![warn(missing_docs)]
 
-// Each group uses only those above it. See docs/architecture.md.
-mod clock;
-mod faults;
-mod message;
-mod redact;
-mod schedule;
-mod template;
-mod words;
-
+// Each folder uses only those above it. See docs/architecture.md.
+mod base;
 mod config;
+mod data;
 mod db;
-mod http;
-mod logging;
-mod process;
 
-mod heartbeat;
-mod signals;
-mod step;
-mod telegram;
+mod formats;
+mod sources;
 
-mod chart;
 mod load;
-mod sheet;
+mod step;
+mod steps;
 
 mod ledger;
-mod market;
-mod pipeline;
+mod notify;
 
-mod journal;
-mod kinds;
-mod outbox;
-mod summary;
-mod worker;
+mod engine;
+mod frontends;
 
-mod runner;
+mod apps;
 
-mod ops;
-
-mod bot;
-
-mod daemon;
-mod supervisor;
-
-mod cli;
+use std::rc::Rc;
 
 pub use async_trait::async_trait;
+pub use base::StepError;
+pub use base::template::Template;
 pub use config::{KeyError, Keys};
-pub use db::{Database, DatabaseError, Value};
-pub use step::{Context, Registry, Step, StepError};
-pub use template::Template;
+pub use data::Value;
+pub use db::{Database, DatabaseError};
+pub use step::{Context, Registry, Step};
+
+use self::base::{logging, os, redact};
+use self::engine::worker;
+use self::frontends::bot::BotFrontend;
+use self::frontends::cli::{self, Plugins};
+use self::frontends::metrics::MetricsFrontend;
+
+impl Default for Registry {
+    fn default() -> Self {
+        steps::register(Self::empty()).with("bars", apps::equities::step::build).with_app(apps::journal::CONFIG)
+    }
+}
+
+/// Adds the frontends, and what the applications bring to them.
+fn plugins(registry: Registry) -> Plugins {
+    let bot = BotFrontend::new(vec![Rc::new(apps::journal::JournalHandler)]);
+    let app_templates = [apps::equities::TEMPLATE, apps::journal::TEMPLATE];
+    Plugins {
+        registry,
+        frontends: vec![Rc::new(bot), Rc::new(MetricsFrontend)],
+        templates: cli::BUILT_IN_TEMPLATES.into_iter().chain(app_templates).collect(),
+    }
+}
 
 /// Runs etld with the kinds of step in `registry`.
 ///
@@ -62,11 +65,11 @@ pub use template::Template;
 /// attempt, so whatever comes before it runs in all of them.
 pub fn main(registry: Registry) -> std::process::ExitCode {
     redact::register_environment();
-    let role = process::Role::current();
-    if role == process::Role::Worker {
+    let role = os::Role::current();
+    if role == os::Role::Worker {
         return worker::main(&registry);
     }
     logging::init();
     logging::hook_panics(drop);
-    if role == process::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, registry) }
+    if role == os::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, plugins(registry)) }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::{KeyError, Keys, Table};
+use super::{ConfigTable, KeyError, Keys};
 
 const FILE_NAME: &str = "etld.toml";
 pub const MAX_BYTES: u64 = 16 << 20;
@@ -18,7 +18,7 @@ pub struct ConfigFile {
     path: PathBuf,
     dir: PathBuf,
     text: String,
-    root: Table,
+    root: ConfigTable,
 }
 
 impl ConfigFile {
@@ -37,7 +37,7 @@ impl ConfigFile {
             ConfigError(format!("cannot read {}: {error}{hint}", path.display()))
         })?;
         let dir = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
-        let mut file = Self { path: path.to_owned(), dir, text, root: Table::new() };
+        let mut file = Self { path: path.to_owned(), dir, text, root: ConfigTable::new() };
         let parsed = file.text.parse::<toml::Table>().map_err(|error| {
             let advice = match error.message() {
                 cause if cause.contains("escape") => "put text with backslashes in 'single quotes'",
@@ -93,7 +93,7 @@ pub fn parse_value(text: &str) -> serde_json::Value {
 }
 
 /// JSON is the form in which a run stores its definition and a worker receives it.
-fn to_table(table: toml::Table) -> Table {
+fn to_table(table: toml::Table) -> ConfigTable {
     table.into_iter().map(|(key, value)| (key, to_json(value))).collect()
 }
 

@@ -7,14 +7,14 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::template::Template;
-use crate::words;
+use crate::base::template::Template;
+use crate::base::text;
 
-pub type Table = serde_json::Map<String, Value>;
+pub type ConfigTable = serde_json::Map<String, Value>;
 
 /// The keys of a table in `etld.toml`, such as one step.
 pub struct Keys<'a> {
-    table: &'a Table,
+    table: &'a ConfigTable,
     dir: &'a Path,
     place: Vec<String>,
     asked: Vec<&'static str>,
@@ -30,7 +30,7 @@ pub struct KeyError {
 }
 
 impl<'a> Keys<'a> {
-    pub(crate) fn new(table: &'a Table, dir: &'a Path) -> Self {
+    pub(crate) fn new(table: &'a ConfigTable, dir: &'a Path) -> Self {
         Self { table, dir, place: Vec::new(), asked: Vec::new() }
     }
 
@@ -171,13 +171,13 @@ impl<'a> Keys<'a> {
             None => Ok(result),
             Some(key) => {
                 Err(self
-                    .error_at(key, format!("unknown key `{key}`; {}", words::suggest(key, self.asked.iter().copied()))))
+                    .error_at(key, format!("unknown key `{key}`; {}", text::suggest(key, self.asked.iter().copied()))))
             }
         }
     }
 
     /// The keys that nothing has asked for so far, with their values.
-    pub(crate) fn rest(&self) -> Table {
+    pub(crate) fn rest(&self) -> ConfigTable {
         self.unread().map(|key| (key.to_owned(), self.table[key].clone())).collect()
     }
 
@@ -192,7 +192,7 @@ impl<'a> Keys<'a> {
     }
 
     fn missing_line(&self, key: &str, line: &str) -> KeyError {
-        match words::closest(key, self.unread()) {
+        match text::closest(key, self.unread()) {
             Some(typed) => self.error_at(typed, format!("unknown key `{typed}`; did you mean `{key}`?")),
             None => self.error_at(key, format!("`{key}` is missing; add a line `{line}`")),
         }
@@ -211,7 +211,7 @@ impl<'a> Keys<'a> {
         unread.collect::<Vec<_>>().into_iter()
     }
 
-    fn nested(&self, table: &'a Table, below: impl IntoIterator<Item = String>) -> Self {
+    fn nested(&self, table: &'a ConfigTable, below: impl IntoIterator<Item = String>) -> Self {
         Self { place: self.place.iter().cloned().chain(below).collect(), ..Self::new(table, self.dir) }
     }
 
@@ -235,7 +235,7 @@ fn explain(complaint: &str, value: &Value) -> String {
     if complaint.starts_with("unknown variant") || complaint.starts_with("unknown field") {
         let mut quoted = complaint.split('`').skip(1).step_by(2);
         let typed = quoted.next().unwrap_or_default();
-        return format!("`{typed}` is not known; {}", words::suggest(typed, quoted));
+        return format!("`{typed}` is not known; {}", text::suggest(typed, quoted));
     }
     let Some((_, expected)) = complaint.rsplit_once(", expected ").filter(|_| complaint.starts_with("invalid ")) else {
         return complaint.to_owned();
@@ -249,5 +249,5 @@ fn explain(complaint: &str, value: &Value) -> String {
         "a map" => "a table, as in { name = \"value\" }",
         other => other,
     };
-    format!("{} does not fit; write {expected}", crate::redact::excerpt(&value.to_string(), 80))
+    format!("{} does not fit; write {expected}", crate::base::redact::excerpt(&value.to_string(), 80))
 }

@@ -10,14 +10,21 @@ use std::time::Duration;
 use url::Url;
 
 pub use file::{ConfigError, ConfigFile, MAX_BYTES, parse_value, read_text};
-pub use keys::{KeyError, Keys, Table, as_text};
+pub use keys::{ConfigTable, KeyError, Keys, as_text};
 
-use crate::db::Location;
-use crate::redact;
+use crate::base::{Location, redact};
 
-/// The variables that give access to a bot: the main one, and the journal's own. No step sees them.
-pub const TOKEN_VARIABLES: [[&str; 2]; 2] =
-    [["TELEGRAM_BOT_TOKEN", "TELEGRAM_BOT_TOKEN_FILE"], ["JOURNAL_BOT_TOKEN", "JOURNAL_BOT_TOKEN_FILE"]];
+/// The variables that hold the bot's token, and the path of a file with it.
+pub const TOKEN_VARIABLES: [&str; 2] = ["TELEGRAM_BOT_TOKEN", "TELEGRAM_BOT_TOKEN_FILE"];
+
+/// What an application adds to the config: a top-level table, whose presence switches it on.
+#[derive(Clone, Copy)]
+pub struct AppConfig {
+    pub table: &'static str,
+    pub check: fn(&mut Keys) -> Result<(), KeyError>,
+    /// Variables of the application that no step may inherit.
+    pub private_variables: &'static [&'static str],
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -28,12 +35,10 @@ pub struct Settings {
     pub ledger: Location,
     pub daemon: DaemonSettings,
     pub telegram: TelegramSettings,
-    pub journal: Option<JournalSettings>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct JournalSettings {
-    pub zone: chrono_tz::Tz,
+    /// The checked table of each application that is switched on, by its name.
+    pub app_tables: ConfigTable,
+    /// Variables that no step may inherit.
+    pub private_variables: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +84,7 @@ impl Default for TelegramSettings {
 }
 
 impl Settings {
-    pub fn read(keys: &mut Keys) -> Result<Self, KeyError> {
+    pub fn read(keys: &mut Keys, apps: &[AppConfig]) -> Result<Self, KeyError> {
         let in_file = keys.path("data_dir")?.unwrap_or_else(|| keys.dir().join("data"));
         let data_dir = data_dir_from_environment().unwrap_or(in_file);
         let in_data_dir = |file| Location::Sqlite(data_dir.join(file));
@@ -92,20 +97,27 @@ impl Settings {
         }
         let daemon = keys.table("daemon", |keys| DaemonSettings::read(keys, &data_dir))?.unwrap_or_default();
         let telegram = keys.table("telegram", TelegramSettings::read)?.unwrap_or_default();
-        let journal = keys.table("journal", |keys| Ok(JournalSettings { zone: zone(keys)? }))?;
-        Ok(Self { dir: keys.dir().to_owned(), data_dir, database, ledger, daemon, telegram, journal })
+        let mut app_tables = ConfigTable::new();
+        let mut private_variables = TOKEN_VARIABLES.to_vec();
+        for app in apps {
+            keys.table(app.table, app.check)?;
+            app_tables.extend(keys.raw(app.table).map(|table| (app.table.to_owned(), table.clone())));
+            private_variables.extend(app.private_variables);
+        }
+        let dir = keys.dir().to_owned();
+        Ok(Self { dir, data_dir, database, ledger, daemon, telegram, app_tables, private_variables })
     }
 
     /// The defaults and the environment alone, for a project in `dir`.
     pub fn without_file(dir: &Path) -> Result<Self, ConfigError> {
-        Self::read(&mut Keys::new(&Table::new(), dir)).map_err(|error| ConfigError(error.to_string()))
+        Self::read(&mut Keys::new(&ConfigTable::new(), dir), &[]).map_err(|error| ConfigError(error.to_string()))
     }
 
     /// The settings alone, so that the ledger can be read while a pipeline has a mistake in it.
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+    pub fn load(path: &Path, apps: &[AppConfig]) -> Result<Self, ConfigError> {
         ConfigFile::read(path)?.interpret(|keys| {
             keys.raw("pipeline");
-            Self::read(keys)
+            Self::read(keys, apps)
         })
     }
 }
@@ -150,7 +162,7 @@ impl TelegramSettings {
 }
 
 pub fn zone(keys: &mut Keys) -> Result<chrono_tz::Tz, KeyError> {
-    let zone = keys.text("timezone")?.map_or(Ok(chrono_tz::UTC), |zone| crate::schedule::parse_zone(&zone));
+    let zone = keys.text("timezone")?.map_or(Ok(chrono_tz::UTC), |zone| crate::base::schedule::parse_zone(&zone));
     zone.map_err(|cause| keys.error("timezone", cause))
 }
 
@@ -158,7 +170,7 @@ pub fn zone(keys: &mut Keys) -> Result<chrono_tz::Tz, KeyError> {
 pub fn at_least(keys: &mut Keys, key: &'static str, shortest: Duration) -> Result<Option<Duration>, KeyError> {
     match keys.duration(key)? {
         Some(length) if length < shortest => {
-            Err(keys.error(key, format!("is too short; use {} or more", crate::words::duration(shortest))))
+            Err(keys.error(key, format!("is too short; use {} or more", crate::base::text::duration(shortest))))
         }
         length => Ok(length),
     }

@@ -1,6 +1,6 @@
 //! A database's error in its own words, and whether trying again can help.
 
-use crate::words;
+use crate::base::{StepError, text};
 
 /// An error from SQLite or PostgreSQL. With `?` it becomes the right [`StepError`](crate::StepError).
 #[derive(Clone, Debug, thiserror::Error)]
@@ -40,11 +40,17 @@ impl DatabaseError {
     }
 }
 
+impl From<DatabaseError> for StepError {
+    fn from(error: DatabaseError) -> Self {
+        if error.is_transient() { Self::Retryable(error.to_string()) } else { Self::Abort(error.to_string()) }
+    }
+}
+
 impl From<sqlx::Error> for DatabaseError {
     fn from(error: sqlx::Error) -> Self {
         let sqlx::Error::Database(refusal) = &error else {
             let transient = matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed);
-            return Self { cause: words::causes(&error), transient };
+            return Self { cause: text::causes(&error), transient };
         };
         let Some(postgres) = refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() else {
             let code = refusal.code().and_then(|code| code.parse().ok());

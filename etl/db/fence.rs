@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use super::receipts::Receipt;
-use super::{Database, DatabaseError, Location, Result};
+use super::{Database, DatabaseError, Result};
+use crate::base::Location;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -1,11 +1,12 @@
-//! One connection to SQLite or PostgreSQL. What differs between the two stays in this folder.
+//! One API over SQLite and PostgreSQL: connections, the user's SQL, receipts, and in `write` the bulk writer.
 
 mod error;
 mod fence;
-mod location;
+mod postgres;
 pub mod receipts;
 mod script;
-mod value;
+mod sqlite;
+pub mod write;
 
 use std::time::Duration;
 
@@ -16,11 +17,10 @@ use sqlx::{AssertSqlSafe, Column, Connection, Either, Executor, Row as _};
 
 pub use error::DatabaseError;
 pub use fence::Fence;
-pub use location::Location;
 pub use script::{Script, Statement};
-pub use value::Value;
 
-use crate::faults;
+use crate::base::{Location, faults};
+use crate::data::Value;
 
 pub(crate) type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -36,7 +36,7 @@ pub(crate) enum Backend {
 
 /// What a statement from the user returned.
 #[derive(Debug, Default)]
-pub(crate) struct Rows {
+pub(crate) struct QueryResult {
     /// Empty when there is no row.
     pub columns: Vec<String>,
     /// The first rows, up to the limit that was asked for.
@@ -46,16 +46,16 @@ pub(crate) struct Rows {
     pub changed: u64,
 }
 
-/// Runs the same code on whichever backend is open, with `$driver` as its part of `value`.
+/// Runs the same code on whichever backend is open, with `$driver` as the module that converts its values.
 macro_rules! on_backend {
     ($database:expr, |$connection:ident, $driver:ident| $body:expr) => {
         match &mut $database.backend {
             Backend::Sqlite($connection) => {
-                use value::sqlite as $driver;
+                use self::sqlite as $driver;
                 $body
             }
             Backend::Postgres($connection) => {
-                use value::postgres as $driver;
+                use self::postgres as $driver;
                 $body
             }
         }
@@ -63,14 +63,23 @@ macro_rules! on_backend {
 }
 
 impl Database {
-    /// Connects, making a SQLite file if there is none. A lock is waited for up to `patience`.
-    pub(crate) async fn open(location: &Location, patience: Duration) -> Result<Self> {
-        Ok(Self { backend: location.connect(patience, true).await? })
+    /// Connects, making a SQLite file if there is none. A lock is waited for up to `lock_timeout`.
+    pub(crate) async fn open(location: &Location, lock_timeout: Duration) -> Result<Self> {
+        let connected = match location {
+            Location::Sqlite(path) => sqlite::connect(path, lock_timeout).await.map(Backend::Sqlite),
+            Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
+        };
+        Ok(Self { backend: connected.map_err(|error| error.during(format_args!("cannot open {location}")))? })
     }
 
     /// Connects to somebody else's database, and changes nothing about it.
-    pub(crate) async fn open_read_only(location: &Location, patience: Duration) -> Result<Self> {
-        let mut database = Self { backend: location.connect(patience, false).await? };
+    pub(crate) async fn open_read_only(location: &Location, lock_timeout: Duration) -> Result<Self> {
+        let connected = match location {
+            Location::Sqlite(path) => sqlite::connect_read_only(path, lock_timeout).await.map(Backend::Sqlite),
+            Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
+        };
+        let backend = connected.map_err(|error| error.during(format_args!("cannot open {location}")))?;
+        let mut database = Self { backend };
         database.begin_read_only().await?;
         Ok(database)
     }
@@ -112,8 +121,8 @@ impl Database {
         value_of: &(dyn Fn(&str) -> Value + Sync),
         limit: usize,
         mut each: impl FnMut(&[String], &[Value]),
-    ) -> Result<Rows> {
-        let mut rows = Rows::default();
+    ) -> Result<QueryResult> {
+        let mut rows = QueryResult::default();
         let keep = |columns: &[String], row: Vec<Value>| {
             each(columns, &row);
             if rows.total == 0 {
@@ -126,7 +135,7 @@ impl Database {
         let changed = self.for_each_row(statement, value_of, keep).await?;
         // SQLite repeats the last count after a statement that only reads.
         let only_read = !statement.changes_rows() || (statement.verb() == "with" && rows.total > 0);
-        Ok(Rows { changed: if only_read { 0 } else { changed }, ..rows })
+        Ok(QueryResult { changed: if only_read { 0 } else { changed }, ..rows })
     }
 
     /// Hands each row to `take` as it comes, with the columns' names. Returns the rows affected.
@@ -147,7 +156,7 @@ impl Database {
                             if columns.is_empty() {
                                 columns = row.columns().iter().map(|column| column.name().to_owned()).collect();
                             }
-                            take(&columns, value::$driver::decode(&row)?)?;
+                            take(&columns, $driver::decode(&row)?)?;
                         }
                     }
                 }
@@ -156,7 +165,7 @@ impl Database {
         match &mut self.backend {
             Backend::Sqlite(connection) => {
                 let (sql, parameters) = statement.with_bound_values(value_of);
-                follow!(connection.fetch_many(value::sqlite::bind(&sql, &parameters)), sqlite);
+                follow!(connection.fetch_many(sqlite::bind(&sql, &parameters)), sqlite);
             }
             // Only a statement with no binds can define a view, and returns every type as exact text.
             Backend::Postgres(connection) => {

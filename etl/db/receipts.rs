@@ -6,8 +6,9 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Database, DatabaseError, Result, Value};
-use crate::clock;
+use super::{Database, DatabaseError, Result};
+use crate::base::clock;
+use crate::data::Value;
 
 const TABLE: &str = "_etld_receipts";
 const COLUMNS: &str = "run TEXT NOT NULL, part TEXT NOT NULL, pipeline TEXT NOT NULL, run_id BIGINT NOT NULL, \

@@ -1,8 +1,8 @@
 //! Splits the user's SQL into statements and finds its `:name` parameters, leaving alone whatever
 //! is inside quotes, comments, `$$` bodies and trigger bodies.
 
-use super::Value;
-use crate::words;
+use crate::base::text;
+use crate::data::Value;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Script(pub Vec<Statement>);
@@ -31,7 +31,7 @@ impl Script {
     pub fn parse(source: &str, known: &[&str]) -> Result<Self, String> {
         let mut statements = Vec::new();
         let mut current = Statement::default();
-        let mut body = Body::default();
+        let mut body = Nesting::default();
         let (mut at, mut line) = (0, 1);
         while at < source.len() {
             let (token, length) = next_token(source, at).map_err(|cause| format!("line {line}: {cause}"))?;
@@ -40,12 +40,12 @@ impl Script {
                 Token::Blank if current.pieces.is_empty() => {}
                 Token::Semicolon if !body.is_open() => {
                     statements.extend(Some(std::mem::take(&mut current)).filter(|ended| !ended.pieces.is_empty()));
-                    body = Body::default();
+                    body = Nesting::default();
                 }
                 Token::Parameter(name) if !known.contains(&name) => {
                     return Err(format!(
                         "line {line}: :{name} has no value; {}",
-                        words::suggest(name, known.iter().copied())
+                        text::suggest(name, known.iter().copied())
                     ));
                 }
                 Token::Parameter(name) => {
@@ -87,7 +87,7 @@ impl Statement {
     }
 
     pub fn with_literal_values(&self, value_of: &dyn Fn(&str) -> Value) -> String {
-        self.fill(|_, name| value_of(name).postgres_literal())
+        self.fill(|_, name| super::postgres::literal(&value_of(name)))
     }
 
     fn fill(&self, parameter: impl Fn(usize, &str) -> String) -> String {
@@ -108,13 +108,13 @@ impl Statement {
 
 /// Follows the `BEGIN … ; END` of a trigger or routine, whose semicolons end no statement.
 #[derive(Default)]
-struct Body {
+struct Nesting {
     begun: bool,
     after_semicolon: bool,
     parentheses: i32,
 }
 
-impl Body {
+impl Nesting {
     fn is_open(&self) -> bool {
         self.begun || self.parentheses > 0
     }

@@ -1,9 +1,10 @@
 //! Files for Telegram. One is stored with its step, and queued with its run's summary.
 
-use super::{Json, Lane, Session, json, stamp};
-use crate::clock::{self, Instant};
-use crate::db::{Result, Value};
-use crate::message::Attachment;
+use super::{JsonColumn, Queue, Session, json, stamp};
+use crate::base::clock::{self, Timestamp};
+use crate::base::message::Attachment;
+use crate::data::Value;
+use crate::db::Result;
 
 /// Older ones are dropped, so that an outage cannot fill the disk.
 const MAX_QUEUED: u32 = 30;
@@ -15,9 +16,9 @@ impl Session<'_> {
     }
 
     /// Queues a file that belongs to no run.
-    pub async fn enqueue_attachment(&mut self, lane: Lane, attachment: &Attachment) -> Result<()> {
+    pub async fn enqueue_attachment(&mut self, queue: Queue, attachment: &Attachment) -> Result<()> {
         let row = [
-            lane.name().into(),
+            queue.name().into(),
             stamp(clock::now()).into(),
             json(&(&attachment.name, &attachment.caption)),
             attachment.bytes.clone().into(),
@@ -46,10 +47,10 @@ impl Session<'_> {
         .await
     }
 
-    pub async fn oldest_attachment(&mut self, lane: Lane) -> Result<Option<(i64, Instant, Attachment)>> {
+    pub async fn oldest_attachment(&mut self, queue: Queue) -> Result<Option<(i64, Timestamp, Attachment)>> {
         let sql = "SELECT id, queued_at, label FROM attachments WHERE lane = $1 ORDER BY id LIMIT 1";
-        let Some((id, queued_at, Json((name, caption)))) =
-            self.first::<(i64, _, _)>(sql, &[lane.name().into()]).await?
+        let Some((id, queued_at, JsonColumn((name, caption)))) =
+            self.first::<(i64, _, _)>(sql, &[queue.name().into()]).await?
         else {
             return Ok(None);
         };

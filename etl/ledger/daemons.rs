@@ -2,21 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Ledger, Session, json};
-use crate::clock::Instant;
+use super::{JsonColumn, Ledger, Session, json};
+use crate::base::clock::Timestamp;
+use crate::base::os::machine;
 use crate::db::Result;
-use crate::process::machine;
 
 /// Stays in the ledger until its daemon stops cleanly, so one with a free lease is a crash.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DaemonRecord {
-    pub started_at: Instant,
-    pub alive_at: Instant,
+    pub started_at: Timestamp,
+    pub alive_at: Timestamp,
     /// Unclean stops in quick succession before this start.
     pub crashes: u32,
     pub problems: Vec<String>,
     /// The earliest slot that it has to start, and of which pipeline.
-    pub next_due: Option<(Instant, String)>,
+    pub next_due: Option<(Timestamp, String)>,
 }
 
 impl Ledger {
@@ -36,7 +36,7 @@ impl Ledger {
 
 impl Session<'_> {
     pub async fn daemons(&mut self) -> Result<Vec<(String, DaemonRecord)>> {
-        let rows: Vec<(String, Json<DaemonRecord>)> = self.all("SELECT name, state FROM daemons", &[]).await?;
+        let rows: Vec<(String, JsonColumn<DaemonRecord>)> = self.all("SELECT name, state FROM daemons", &[]).await?;
         Ok(rows.into_iter().map(|(name, record)| (name, record.0)).collect())
     }
 

@@ -12,8 +12,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Lane, Ledger, Session};
-use crate::db::{DatabaseError, Result, Value};
+use super::{Ledger, Queue, Session};
+use crate::data::Value;
+use crate::db::{DatabaseError, Result};
 
 const LIFETIME_MS: i64 = 22_000;
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -26,10 +27,11 @@ const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 pub enum Resource<'a> {
     Pipeline(&'a str),
     Daemon(&'a str),
-    Sender(Lane),
+    Sender(Queue),
     /// Of the bot with this id.
     Poller(&'a str),
-    Journal,
+    /// Whatever an application wants one process at a time to do.
+    Named(&'static str),
 }
 
 impl Resource<'_> {
@@ -37,9 +39,9 @@ impl Resource<'_> {
         match self {
             Self::Pipeline(name) => format!("pipeline-{name}"),
             Self::Daemon(name) => format!("daemon-{name}"),
-            Self::Sender(lane) => format!("sender-{}", lane.name()),
+            Self::Sender(queue) => format!("sender-{}", queue.name()),
             Self::Poller(bot) => format!("poller-{bot}"),
-            Self::Journal => "journal".to_owned(),
+            Self::Named(name) => name.to_owned(),
         }
     }
 }

@@ -20,12 +20,14 @@ use tokio::sync::{Mutex, MutexGuard};
 
 pub use daemons::DaemonRecord;
 pub use lease::{Lease, Resource};
-pub use outbox::{Lane, Letter, Queued, SendTrouble};
+pub use outbox::{OutboxItem, Queue, QueuedItem, SendTrouble};
 pub use pipelines::{KnownReceipt, PipelineState};
 pub use runs::{MissReason, Missed, Run, RunStatus, StepRecord, StepStatus, Trigger};
 
-use crate::clock::Instant;
-use crate::db::{Database, DatabaseError, Location, Result, Value};
+use crate::base::Location;
+use crate::base::clock::Timestamp;
+use crate::data::Value;
+use crate::db::{Database, DatabaseError, Result};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 /// A connection that is cut off gives no error of its own.
@@ -114,19 +116,19 @@ impl Session<'_> {
     }
 
     /// A small value that the ledger keeps under a name.
-    pub async fn recall<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
+    pub async fn read_note<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         Ok(self
-            .first::<(Json<T>,)>("SELECT value FROM notes WHERE name = $1", &[name.into()])
+            .first::<(JsonColumn<T>,)>("SELECT value FROM notes WHERE name = $1", &[name.into()])
             .await?
             .map(|(value,)| value.0))
     }
 
-    pub async fn remember(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+    pub async fn write_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO notes VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
         self.execute(sql, &[name.into(), json(value)]).await.map(drop)
     }
 
-    pub async fn forget(&mut self, name: &str) -> Result<()> {
+    pub async fn delete_note(&mut self, name: &str) -> Result<()> {
         self.execute("DELETE FROM notes WHERE name = $1", &[name.into()]).await.map(drop)
     }
 
@@ -174,9 +176,9 @@ async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 /// A column that holds JSON.
-struct Json<T>(T);
+struct JsonColumn<T>(T);
 
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Json<T> {
+impl<'de, T: DeserializeOwned> Deserialize<'de> for JsonColumn<T> {
     fn deserialize<D: serde::Deserializer<'de>>(column: D) -> std::result::Result<Self, D::Error> {
         serde_json::from_str(&String::deserialize(column)?).map(Self).map_err(serde::de::Error::custom)
     }
@@ -187,6 +189,6 @@ fn json(value: &impl Serialize) -> Value {
 }
 
 /// An instant as text of a fixed width, which sorts as time does.
-fn stamp(instant: Instant) -> String {
+fn stamp(instant: Timestamp) -> String {
     instant.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
 }

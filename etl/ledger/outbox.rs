@@ -2,22 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Session, json, stamp};
-use crate::clock::{self, Instant};
+use super::{JsonColumn, Session, json, stamp};
+use crate::base::clock::{self, Timestamp};
+use crate::base::message::{Message, Style, Weight};
 use crate::db::Result;
-use crate::message::{Backlog, Message, Style, Weight};
+use crate::notify::outbox::backlog::Backlog;
 
-/// Each has its own queue and order, so that a reply never waits behind an alert, or the reverse.
+/// A named queue of the inbox or the outbox. Each keeps its own order, so that a reply never waits
+/// behind an alert, or the reverse. The name is stored in the ledger.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lane {
-    Alerts,
-    Commands,
-    Journal,
-}
+pub struct Queue(pub &'static str);
 
-impl Lane {
+impl Queue {
+    /// Summaries and alerts. Every other queue belongs to a conversation with the bot.
+    pub const ALERTS: Self = Self("alerts");
+
     pub(super) fn name(self) -> &'static str {
-        ["alerts", "commands", "journal"][self as usize]
+        self.0
     }
 
     fn trouble_note(self) -> String {
@@ -27,15 +28,15 @@ impl Lane {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Letter {
+pub enum OutboxItem {
     Message(Message),
     Backlog(Backlog),
 }
 
-pub struct Queued {
+pub struct QueuedItem {
     pub id: i64,
-    pub queued_at: Instant,
-    pub letter: Letter,
+    pub queued_at: Timestamp,
+    pub letter: OutboxItem,
 }
 
 /// Why the last attempt to send failed.
@@ -47,29 +48,30 @@ pub struct SendTrouble {
 }
 
 impl Session<'_> {
-    pub async fn enqueue(&mut self, lane: Lane, mut message: Message) -> Result<()> {
+    pub async fn enqueue(&mut self, queue: Queue, mut message: Message) -> Result<()> {
         // When ledger and data are lost together, this line is the only sign.
         if self.execute("DELETE FROM notes WHERE name = 'new'", &[]).await? > 0 {
             let notice = "🆕 This is the first message from a new ledger. If etld has run here before, its data folder was lost.";
             message.push(Weight::Essential, Style::Paragraph, notice);
         }
-        let row = [lane.name().into(), stamp(clock::now()).into(), json(&Letter::Message(message))];
+        let row = [queue.name().into(), stamp(clock::now()).into(), json(&OutboxItem::Message(message))];
         self.execute("INSERT INTO outbox (lane, queued_at, letter) VALUES ($1, $2, $3)", &row).await.map(drop)
     }
 
     /// The oldest letters.
-    pub async fn queued(&mut self, lane: Lane, limit: u32) -> Result<Vec<Queued>> {
+    pub async fn queued(&mut self, queue: Queue, limit: u32) -> Result<Vec<QueuedItem>> {
         let sql = "SELECT id, queued_at, letter FROM outbox WHERE lane = $1 ORDER BY id LIMIT $2";
-        let rows: Vec<(i64, Instant, Json<Letter>)> = self.all(sql, &[lane.name().into(), limit.into()]).await?;
-        Ok(rows.into_iter().map(|(id, queued_at, letter)| Queued { id, queued_at, letter: letter.0 }).collect())
+        let rows: Vec<(i64, Timestamp, JsonColumn<OutboxItem>)> =
+            self.all(sql, &[queue.name().into(), limit.into()]).await?;
+        Ok(rows.into_iter().map(|(id, queued_at, letter)| QueuedItem { id, queued_at, letter: letter.0 }).collect())
     }
 
     /// How many letters and files wait, and since when.
-    pub async fn queue_length(&mut self, lane: Lane) -> Result<(u64, Option<Instant>)> {
+    pub async fn queue_length(&mut self, queue: Queue) -> Result<(u64, Option<Timestamp>)> {
         let both =
             "SELECT queued_at FROM outbox WHERE lane = $1 UNION ALL SELECT queued_at FROM attachments WHERE lane = $1";
         Ok(self
-            .first(&format!("SELECT count(*), min(queued_at) FROM ({both}) waiting"), &[lane.name().into()])
+            .first(&format!("SELECT count(*), min(queued_at) FROM ({both}) waiting"), &[queue.name().into()])
             .await?
             .unwrap_or_default())
     }
@@ -78,18 +80,18 @@ impl Session<'_> {
         self.execute("DELETE FROM outbox WHERE id = $1", &[id.into()]).await.map(drop)
     }
 
-    pub async fn rewrite_letter(&mut self, id: i64, letter: &Letter) -> Result<()> {
+    pub async fn rewrite_letter(&mut self, id: i64, letter: &OutboxItem) -> Result<()> {
         self.execute("UPDATE outbox SET letter = $2 WHERE id = $1", &[id.into(), json(letter)]).await.map(drop)
     }
 
-    pub async fn send_trouble(&mut self, lane: Lane) -> Result<Option<SendTrouble>> {
-        self.recall(&lane.trouble_note()).await
+    pub async fn send_trouble(&mut self, queue: Queue) -> Result<Option<SendTrouble>> {
+        self.read_note(&queue.trouble_note()).await
     }
 
-    pub async fn set_send_trouble(&mut self, lane: Lane, trouble: Option<&SendTrouble>) -> Result<()> {
+    pub async fn set_send_trouble(&mut self, queue: Queue, trouble: Option<&SendTrouble>) -> Result<()> {
         match trouble {
-            Some(trouble) => self.remember(&lane.trouble_note(), trouble).await,
-            None => self.forget(&lane.trouble_note()).await,
+            Some(trouble) => self.write_note(&queue.trouble_note(), trouble).await,
+            None => self.delete_note(&queue.trouble_note()).await,
         }
     }
 }

@@ -4,29 +4,29 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Session, json};
-use crate::clock::Instant;
+use super::{JsonColumn, Session, json};
+use crate::base::clock::Timestamp;
+use crate::base::schedule::Schedule;
 use crate::db::Result;
 use crate::db::receipts::Receipt;
-use crate::message::Memory;
-use crate::schedule::Schedule;
+use crate::notify::throttle::AlertThrottle;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PipelineState {
     /// Every slot of this schedule up to this instant has run or is recorded as missed.
     /// There is none until a daemon has seen the pipeline.
-    pub accounted: Option<(Schedule, Instant)>,
-    pub paused_at: Option<Instant>,
+    pub accounted: Option<(Schedule, Timestamp)>,
+    pub paused_at: Option<Timestamp>,
     /// When the user was last told of the pause.
-    pub reminded_at: Option<Instant>,
-    pub last_success: Option<Instant>,
+    pub reminded_at: Option<Timestamp>,
+    pub last_success: Option<Timestamp>,
     /// A run that a requested stop cut short, and that may go on at the next start.
     pub unfinished: Option<i64>,
     /// The run that the user knows to be in the way of a slot.
     pub blocked_by: Option<i64>,
     pub receipt: Option<KnownReceipt>,
-    pub told: Memory,
+    pub told: AlertThrottle,
 }
 
 /// The last receipt that the pipeline committed, and where.
@@ -34,18 +34,18 @@ pub struct PipelineState {
 pub struct KnownReceipt {
     pub receipt: Receipt,
     pub database: String,
-    pub written_at: Instant,
+    pub written_at: Timestamp,
 }
 
 impl Session<'_> {
     pub async fn pipeline(&mut self, name: &str) -> Result<PipelineState> {
-        let row: Option<(Json<PipelineState>,)> =
+        let row: Option<(JsonColumn<PipelineState>,)> =
             self.first("SELECT state FROM pipelines WHERE name = $1", &[name.into()]).await?;
         Ok(row.map(|(state,)| state.0).unwrap_or_default())
     }
 
     pub async fn pipelines(&mut self) -> Result<HashMap<String, PipelineState>> {
-        let rows: Vec<(String, Json<PipelineState>)> = self.all("SELECT name, state FROM pipelines", &[]).await?;
+        let rows: Vec<(String, JsonColumn<PipelineState>)> = self.all("SELECT name, state FROM pipelines", &[]).await?;
         Ok(rows.into_iter().map(|(name, state)| (name, state.0)).collect())
     }
 

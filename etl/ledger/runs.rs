@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Session, json, stamp};
-use crate::clock::Instant;
+use super::{JsonColumn, Session, json, stamp};
+use crate::base::clock::Timestamp;
 use crate::config::DaemonSettings;
+use crate::data::Value;
+use crate::db::Result;
 use crate::db::receipts::Receipt;
-use crate::db::{Result, Value};
-use crate::pipeline::StoredPipeline;
-use crate::step::{Report, RunValues};
+use crate::step::pipeline::StoredPipeline;
+use crate::step::{RunValues, StepReport};
 
 #[derive(Clone, Debug)]
 pub struct Run {
     pub id: i64,
     pub pipeline: String,
     pub status: RunStatus,
-    pub started_at: Instant,
-    pub ended_at: Option<Instant>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
     pub detail: RunDetail,
     pub steps: Vec<StepRecord>,
 }
@@ -54,7 +55,7 @@ pub enum Trigger {
 /// A range of slots that did not run, from the run's own slot on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Missed {
-    pub last: Instant,
+    pub last: Timestamp,
     /// `None` when there are too many to count.
     pub count: Option<u64>,
     pub reason: MissReason,
@@ -103,10 +104,11 @@ pub struct StepRecord {
     pub status: StepStatus,
     pub attempts: u32,
     /// Attempts made before the user resumed the run, which no longer count against `retries`.
-    pub forgiven: u32,
+    #[serde(rename = "forgiven")]
+    pub attempts_before_resume: u32,
     pub elapsed: Duration,
     pub message: Option<String>,
-    pub report: Report,
+    pub report: StepReport,
 }
 
 impl RunStatus {
@@ -133,7 +135,7 @@ impl RunStatus {
 
 impl Run {
     /// A run that the ledger does not hold yet.
-    pub fn new(pipeline: &str, trigger: Trigger, values: RunValues, now: Instant) -> Self {
+    pub fn new(pipeline: &str, trigger: Trigger, values: RunValues, now: Timestamp) -> Self {
         let uid = uuid::Uuid::new_v4().to_string();
         let detail =
             RunDetail { uid, trigger, values, only: None, missed: None, elapsed: Duration::ZERO, warnings: Vec::new() };
@@ -149,7 +151,7 @@ impl Run {
     }
 
     /// The slot that this run stands for; a run that was asked for has none.
-    pub fn slot(&self) -> Option<Instant> {
+    pub fn slot(&self) -> Option<Timestamp> {
         (self.detail.trigger == Trigger::Schedule).then_some(self.detail.values.slot)
     }
 
@@ -258,7 +260,7 @@ impl Session<'_> {
 
     pub async fn definition(&mut self, id: i64) -> Result<Option<StoredPipeline>> {
         let sql = "SELECT definition FROM runs WHERE id = $1 AND definition IS NOT NULL";
-        Ok(self.first::<(Json<_>,)>(sql, &[id.into()]).await?.map(|(definition,)| definition.0))
+        Ok(self.first::<(JsonColumn<_>,)>(sql, &[id.into()]).await?.map(|(definition,)| definition.0))
     }
 
     /// Each step's name and stored output.
@@ -299,7 +301,7 @@ impl Session<'_> {
 
     /// Frees the slots after `now`, which a clock that was ahead called missed or, `with_claims`, let run.
     /// The runs stay in the history.
-    pub async fn release_slots_after(&mut self, now: Instant, with_claims: bool) -> Result<()> {
+    pub async fn release_slots_after(&mut self, now: Timestamp, with_claims: bool) -> Result<()> {
         if with_claims {
             self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await?;
         }
@@ -318,9 +320,9 @@ impl Session<'_> {
     }
 
     async fn runs(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
-        type Row = (i64, String, RunStatus, Instant, Option<Instant>, Json<RunDetail>);
+        type RunRow = (i64, String, RunStatus, Timestamp, Option<Timestamp>, JsonColumn<RunDetail>);
         let sql = format!("SELECT id, pipeline, status, started_at, ended_at, detail FROM runs {clause}");
-        let run = |(id, pipeline, status, started_at, ended_at, detail): Row| Run {
+        let run = |(id, pipeline, status, started_at, ended_at, detail): RunRow| Run {
             id,
             pipeline,
             status,
@@ -341,7 +343,7 @@ impl Session<'_> {
     }
 
     async fn steps(&mut self, id: i64) -> Result<Vec<StepRecord>> {
-        let rows: Vec<(Json<StepRecord>,)> =
+        let rows: Vec<(JsonColumn<StepRecord>,)> =
             self.all("SELECT record FROM steps WHERE run_id = $1 ORDER BY position", &[id.into()]).await?;
         Ok(rows.into_iter().map(|(record,)| record.0).collect())
     }

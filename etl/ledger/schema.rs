@@ -60,7 +60,7 @@ pub async fn begin_turn(database: &mut Database) -> Result<()> {
 
 pub async fn prepare(database: &mut Database) -> Result<()> {
     let postgres = database.is_postgres();
-    // A journal entry that has left the inbox must not stay readable in SQLite's free pages.
+    // A private message that has left the inbox must not stay readable in SQLite's free pages.
     database.batch(if postgres { POSTGRES_SESSION } else { "PRAGMA secure_delete = ON" }).await?;
     if version(database).await? == MIGRATIONS.len() {
         return Ok(());

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
-use super::batch::Batch;
-use super::cell::{Cell, Type};
-use super::decode::Records;
-use super::error::quote;
 use super::plan::{Plan, Route};
 use super::rejects::Reject;
 use super::sort::{SortError, Sorter};
-use super::source::{Memo, Pending};
-use super::types::{Misfit, Spelling, may_be_code};
-use super::write::Layout;
-use crate::step::StepError;
+use crate::base::StepError;
+use crate::data::batch::Batch;
+use crate::data::cell::{Cell, Type};
+use crate::data::types::{Misfit, Spelling, may_be_code};
+use crate::db::write::Layout;
+use crate::formats::Records;
+use crate::formats::error::quote;
+use crate::sources::{Memo, Pending};
 
 pub enum Part {
     /// The layout of the batches that follow.

@@ -1,52 +1,37 @@
 //! Loads records into a table, all or nothing, in bounded memory, and never by a silent guess.
 //!
-//! `source` finds the inputs and `decode` makes records of them. A `survey` of each leads to a
-//! `plan`, by which `feed` reads cells as `types` into batches for `write`.
+//! `sources` find the inputs and `formats` make records of them. A `survey` of each leads to a
+//! `plan`, by which `feed` reads cells as `data::types` into batches for `db::write`.
 //!
 //! The first plan comes from a sample, which is nearly always enough. When a record does not fit
 //! it, the load is rolled back and planned again from every record. So a value late in a file
 //! counts as much as an early one, at the price of reading that file up to three times.
 
-mod batch;
-mod cell;
-mod decode;
-mod error;
 mod feed;
-mod names;
 mod plan;
-mod progress;
 mod rejects;
 mod sort;
-mod source;
 mod survey;
-mod types;
-mod write;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use cell::{Cell, Type};
-pub use decode::{AnyFormat, Csv, Format, Records, Syntax};
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
-pub use source::{
-    Auth, Call, Cursor, Cursors, Fetched, Files, LookBack, OnChange, Paginate, Position, Query, Source, Stream, Web,
-    read_standard_input,
-};
-pub use types::{DateOrder, Mark, Spelling};
-pub use write::{Field, Layout, Mode, Target, Writer, Written};
 
-use self::error::{Result, refuse};
 use self::feed::{Feed, Part, Stop};
 use self::plan::Plan;
 use self::rejects::Rejects;
-use self::source::{History, Memo, Pending};
 use self::survey::Survey;
-use self::write::Table;
+use crate::base::progress;
+use crate::base::{StepError, text};
+use crate::data::cell::Type;
+use crate::data::types::Spelling;
 use crate::db::Database;
 use crate::db::receipts::Receipt;
-use crate::step::StepError;
-use crate::words;
+use crate::db::write::{Field, Mode, Table, Target, Writer, Written};
+use crate::formats::error::{Result, refuse};
+use crate::sources::{History, Memo, Pending, Source};
 
 const SAMPLE_RECORDS: u64 = 2_000;
 
@@ -188,7 +173,7 @@ impl Load {
                     writer.write(database, batch).await?;
                 }
             }
-            ticker.say(|| words::count(rows, "row"));
+            ticker.say(|| text::count(rows, "row"));
         }
         match feeding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
             Ok(memos) => {

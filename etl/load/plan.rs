@@ -1,13 +1,13 @@
 //! Decides, from the surveys, the table and the settings, where each column goes and how it is read.
 
 use super::Load;
-use super::cell::Type;
-use super::error::{Result, quote, refuse};
-use super::names::{pair, tidy};
 use super::survey::Survey;
-use super::types::{Basis, Habits, Profile, Reader, family, infer};
-use super::write::{Field, Limit, Table, Target};
-use crate::words;
+use crate::base::text;
+use crate::data::cell::Type;
+use crate::data::names::{pair, tidy};
+use crate::data::types::{Basis, Habits, Profile, Reader, family, infer};
+use crate::db::write::{Field, Limit, Table, Target};
+use crate::formats::error::{Result, quote, refuse};
 
 pub struct Plan {
     /// With its key as the table spells it.
@@ -179,7 +179,7 @@ impl Plan {
 }
 
 fn absent<'a, T>(setting: &str, name: &str, input: &str, columns: impl IntoIterator<Item = &'a str>) -> Result<T> {
-    refuse!("`{setting}` names {name}, but {input} has no such column; {}", words::suggest(&tidy(name), columns))
+    refuse!("`{setting}` names {name}, but {input} has no such column; {}", text::suggest(&tidy(name), columns))
 }
 
 /// Applies `rename` and `select`. Also returns the columns that are blank.

@@ -1,6 +1,6 @@
 //! Keeps the bad rows that `max_rejects` allows, in the same transaction as the good ones.
 
-use crate::clock;
+use crate::base::clock;
 use crate::db::{Database, Result};
 
 pub const TABLE: &str = "_etld_rejects";

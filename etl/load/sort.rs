@@ -12,8 +12,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::batch::{Batch, Row};
-use super::write::Layout;
+use crate::data::batch::{Batch, Row};
+use crate::db::write::Layout;
 
 const WRITE_BYTES: usize = 128 << 10;
 /// Shared by the runs of a merge, until so many would leave each less than a page.

@@ -1,10 +1,10 @@
 //! A first look at an input: its columns, and what their cells could be.
 
-use super::error::Result;
-use super::names::tidy;
-use super::source::Pending;
-use super::types::{Profile, Spelling};
-use super::write::Table;
+use crate::data::names::tidy;
+use crate::data::types::{Profile, Spelling};
+use crate::db::write::Table;
+use crate::formats::error::Result;
+use crate::sources::Pending;
 
 pub struct Survey {
     pub headers: Vec<String>,

@@ -7,11 +7,13 @@ use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::{Event, Section, StepError};
+use super::{ReportTable, StepEvent};
+use crate::base::message::Attachment;
+use crate::base::template::Template;
+use crate::base::{Location, StepError};
+use crate::data::Value;
 use crate::db::receipts::Receipt;
-use crate::db::{Database, Fence, Location, Value};
-use crate::message::Attachment;
-use crate::template::Template;
+use crate::db::{Database, Fence};
 
 /// The values of a run. They are fixed when it starts, and the same when it is resumed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub struct RunValues {
 
 /// Everything about an attempt that does not depend on its kind.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Setup {
+pub struct AttemptSetup {
     /// Names the pipeline, the run and the step.
     pub receipt: Receipt,
     pub values: RunValues,
@@ -38,13 +40,13 @@ pub struct Setup {
 
 /// The surroundings of one attempt. The working directory is the config file's folder.
 pub struct Context {
-    setup: Setup,
+    setup: AttemptSetup,
     http: OnceCell<reqwest::Client>,
-    emit: Box<dyn Fn(Event) + Send + Sync>,
+    emit: Box<dyn Fn(StepEvent) + Send + Sync>,
 }
 
 impl Context {
-    pub(crate) fn new(setup: Setup, emit: impl Fn(Event) + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(setup: AttemptSetup, emit: impl Fn(StepEvent) + Send + Sync + 'static) -> Self {
         Self { setup, http: OnceCell::new(), emit: Box::new(emit) }
     }
 
@@ -98,22 +100,22 @@ impl Context {
 
     /// An HTTP client with timeouts, which follows redirects within one origin only.
     pub async fn http(&self) -> Result<&reqwest::Client, StepError> {
-        Ok(self.http.get_or_try_init(async || crate::http::builder().build()).await?)
+        Ok(self.http.get_or_try_init(async || crate::base::http::builder().build()).await?)
     }
 
     /// Sets the row count that the summary shows.
     pub fn set_rows(&self, rows: u64) {
-        (self.emit)(Event::Rows(rows));
+        (self.emit)(StepEvent::Rows(rows));
     }
 
     /// Adds a line under the step in the summary.
     pub fn note(&self, line: impl Into<String>) {
-        (self.emit)(Event::Note(line.into()));
+        (self.emit)(StepEvent::Note(line.into()));
     }
 
     /// Adds a warning to the summary, which is then sent under every `notify` mode.
     pub fn warn(&self, line: impl Into<String>) {
-        (self.emit)(Event::Warning(line.into()));
+        (self.emit)(StepEvent::Warning(line.into()));
     }
 
     /// Sends a file of up to 10 MB after the summary: as a photo if `name` ends in `.png`.
@@ -122,25 +124,25 @@ impl Context {
             name if bytes.len() > Attachment::MAX_BYTES => {
                 self.warn(format!("{name} is not sent: it is larger than the limit of 10 MB"))
             }
-            name => (self.emit)(Event::Attachment(Attachment { name, caption: caption.into(), bytes })),
+            name => (self.emit)(StepEvent::Attachment(Attachment { name, caption: caption.into(), bytes })),
         }
     }
 
     /// Lets the step share a line of the summary with others, if it ends well.
     pub(crate) fn be_brief(&self) {
-        (self.emit)(Event::Brief);
+        (self.emit)(StepEvent::Brief);
     }
 
     /// Sets what the summary shows in brackets after the row count, such as `5 new`.
     pub(crate) fn set_breakdown(&self, breakdown: impl Into<String>) {
-        (self.emit)(Event::Breakdown(breakdown.into()));
+        (self.emit)(StepEvent::Breakdown(breakdown.into()));
     }
 
-    pub(crate) fn add_section(&self, section: Section) {
-        (self.emit)(Event::Section(section));
+    pub(crate) fn add_section(&self, section: ReportTable) {
+        (self.emit)(StepEvent::Table(section));
     }
 
-    pub(crate) fn setup(&self) -> &Setup {
+    pub(crate) fn setup(&self) -> &AttemptSetup {
         &self.setup
     }
 
@@ -149,7 +151,7 @@ impl Context {
         &self.setup.receipt
     }
 
-    /// The value of one of [`RUN_NAMES`](crate::template::RUN_NAMES).
+    /// The value of one of [`RUN_NAMES`](crate::base::template::RUN_NAMES).
     pub(crate) fn value(&self, name: &str) -> Value {
         match name {
             "pipeline" => (&self.setup.receipt.pipeline).into(),

@@ -1,17 +1,16 @@
 //! The contract between etld and a step, built-in or the user's own.
 
 mod context;
+pub mod pipeline;
 mod report;
 
 use std::collections::BTreeMap;
 
-pub use context::{Context, RunValues, Setup};
-pub use report::{Event, Report, Section, Verdict};
+pub use context::{AttemptSetup, Context, RunValues};
+pub use report::{ReportTable, StepEvent, StepReport, StepResult};
 
-use crate::config::{KeyError, Keys};
-use crate::db::DatabaseError;
-use crate::http::FetchError;
-use crate::words;
+use crate::base::{StepError, text};
+use crate::config::{AppConfig, KeyError, Keys};
 
 /// One piece of a pipeline's work.
 ///
@@ -40,52 +39,18 @@ pub trait Step: Send + Sync {
     }
 }
 
-/// Why an attempt did not succeed. The text goes into the log and the summary.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
-pub enum StepError {
-    /// There was nothing to do, as on a market holiday. Not a failure.
-    #[error("no data: {0}")]
-    NoData(String),
-    /// Another attempt may succeed.
-    #[error("{0}")]
-    Retryable(String),
-    /// Another attempt would fail the same way, so none is made.
-    #[error("{0}")]
-    Abort(String),
-}
-
-impl From<DatabaseError> for StepError {
-    fn from(error: DatabaseError) -> Self {
-        if error.is_transient() { Self::Retryable(error.to_string()) } else { Self::Abort(error.to_string()) }
-    }
-}
-
-impl From<FetchError> for StepError {
-    fn from(error: FetchError) -> Self {
-        if error.transient { Self::Retryable(error.cause) } else { Self::Abort(error.cause) }
-    }
-}
-
-impl From<reqwest::Error> for StepError {
-    fn from(error: reqwest::Error) -> Self {
-        let refused =
-            error.status().is_some_and(|status| status.is_client_error() && !matches!(status.as_u16(), 408 | 429));
-        let outcome = if refused || error.is_builder() { Self::Abort } else { Self::Retryable };
-        outcome(crate::http::describe(error))
-    }
-}
-
 type Build = fn(&mut Keys) -> Result<Box<dyn Step>, KeyError>;
 
 /// The kinds of step that a config may name. The default one holds the built-in kinds.
 #[derive(Clone)]
 pub struct Registry {
     kinds: BTreeMap<&'static str, Build>,
+    apps: Vec<AppConfig>,
 }
 
 impl Registry {
     pub(crate) fn empty() -> Self {
-        Self { kinds: BTreeMap::new() }
+        Self { kinds: BTreeMap::new(), apps: Vec::new() }
     }
 
     /// Adds a kind. `build` reads a step's keys: once when the config is checked, and again for
@@ -94,6 +59,15 @@ impl Registry {
     pub fn with(mut self, kind: &'static str, build: Build) -> Self {
         self.kinds.insert(kind, build);
         self
+    }
+
+    pub(crate) fn with_app(mut self, app: AppConfig) -> Self {
+        self.apps.push(app);
+        self
+    }
+
+    pub(crate) fn apps(&self) -> &[AppConfig] {
+        &self.apps
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -105,10 +79,8 @@ impl Registry {
         let kind: String = keys.required("kind")?;
         match self.kinds.get(kind.as_str()) {
             Some(build) => build(keys),
-            None => Err(keys.error(
-                "kind",
-                format!("`{kind}` is not known; {}", words::suggest(&kind, self.kinds.keys().copied())),
-            )),
+            None => Err(keys
+                .error("kind", format!("`{kind}` is not known; {}", text::suggest(&kind, self.kinds.keys().copied())))),
         }
     }
 }

@@ -3,35 +3,34 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::StepError;
-use crate::message::Attachment;
-use crate::redact;
+use crate::base::message::Attachment;
+use crate::base::{StepError, redact};
 
 const MAX_LINES: usize = 40;
 const MAX_LINE_BYTES: usize = 1000;
 const MAX_SECTIONS: usize = 10;
 const MAX_SECTION_BYTES: usize = 12_000;
 
-pub type Verdict = Result<(), StepError>;
+pub type StepResult = Result<(), StepError>;
 
 /// One line on the pipe from a worker.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
+pub enum StepEvent {
     Rows(u64),
     Breakdown(String),
     Note(String),
     Warning(String),
-    Section(Section),
+    Table(ReportTable),
     Attachment(Attachment),
     Brief,
     Log { level: String, text: String },
     Panic(String),
-    Verdict(Verdict),
+    Ended(StepResult),
 }
 
 /// A table in the summary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Section {
+pub struct ReportTable {
     pub title: String,
     pub table: String,
 }
@@ -39,32 +38,32 @@ pub struct Section {
 /// The bounded, scrubbed sum of an attempt's events.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Report {
+pub struct StepReport {
     pub rows: Option<u64>,
     pub breakdown: Option<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
-    pub sections: Vec<Section>,
+    pub sections: Vec<ReportTable>,
     pub is_brief: bool,
     /// The last lines of output, kept when the attempt fails.
     pub tail: Vec<String>,
 }
 
-impl Report {
+impl StepReport {
     /// Takes in an event that is meant for the summary, and hands any other back.
-    pub fn absorb(&mut self, event: Event) -> Option<Event> {
+    pub fn absorb(&mut self, event: StepEvent) -> Option<StepEvent> {
         match event {
-            Event::Rows(rows) => self.rows = Some(rows),
-            Event::Breakdown(text) => self.breakdown = Some(redact::excerpt(&text, MAX_LINE_BYTES)),
-            Event::Brief => self.is_brief = true,
-            Event::Note(line) => push_line(&mut self.notes, &line),
-            Event::Warning(line) => push_line(&mut self.warnings, &line),
-            Event::Section(Section { title, table }) if self.sections.len() < MAX_SECTIONS => {
+            StepEvent::Rows(rows) => self.rows = Some(rows),
+            StepEvent::Breakdown(text) => self.breakdown = Some(redact::excerpt(&text, MAX_LINE_BYTES)),
+            StepEvent::Brief => self.is_brief = true,
+            StepEvent::Note(line) => push_line(&mut self.notes, &line),
+            StepEvent::Warning(line) => push_line(&mut self.warnings, &line),
+            StepEvent::Table(ReportTable { title, table }) if self.sections.len() < MAX_SECTIONS => {
                 let (title, table) =
                     (redact::excerpt(&title, MAX_LINE_BYTES), redact::excerpt(&table, MAX_SECTION_BYTES));
-                self.sections.push(Section { title, table });
+                self.sections.push(ReportTable { title, table });
             }
-            Event::Section(_) => {}
+            StepEvent::Table(_) => {}
             other => return Some(other),
         }
         None

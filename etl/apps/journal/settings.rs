@@ -1,0 +1,37 @@
+//! The journal's table in `etld.toml`, and its variables.
+
+use chrono_tz::Tz;
+
+use crate::config::{self, AppConfig, ConfigError, KeyError, Keys, Settings};
+use crate::notify::channels::telegram::{BotApi, TelegramChat};
+
+const TOKEN_VARIABLES: [&str; 2] = ["JOURNAL_BOT_TOKEN", "JOURNAL_BOT_TOKEN_FILE"];
+
+pub const CONFIG: AppConfig =
+    AppConfig { table: "journal", check: |keys| read_zone(keys).map(drop), private_variables: &TOKEN_VARIABLES };
+
+fn read_zone(keys: &mut Keys) -> Result<Tz, KeyError> {
+    config::zone(keys)
+}
+
+/// The zone in which times are shown.
+pub fn zone(settings: &Settings) -> Tz {
+    let table = settings.app_tables.get(CONFIG.table).and_then(|table| table.as_object());
+    table.and_then(|table| read_zone(&mut Keys::new(table, &settings.dir)).ok()).unwrap_or(chrono_tz::UTC)
+}
+
+/// The journal's own bot and chat, each where it has one, and else the main ones.
+/// `None` if the journal is switched off.
+pub fn chat(settings: &Settings) -> Result<Option<TelegramChat>, ConfigError> {
+    if !settings.app_tables.contains_key(CONFIG.table) {
+        return Ok(None);
+    }
+    let refuse = |cause: &str| ConfigError(format!("[journal] {cause}"));
+    let bot = BotApi::from_variables(TOKEN_VARIABLES)?.or(BotApi::from_environment()?);
+    let bot = bot.ok_or_else(|| refuse("needs a bot; set TELEGRAM_BOT_TOKEN, or JOURNAL_BOT_TOKEN"))?;
+    match config::variable("JOURNAL_CHAT_ID").or_else(|| config::variable("TELEGRAM_CHAT_ID")) {
+        // Only a private chat has a positive id.
+        Some(chat) if chat.parse::<u64>().is_ok() => Ok(Some(TelegramChat { bot, chat })),
+        _ => Err(refuse("is for a private chat only; set JOURNAL_CHAT_ID to yours")),
+    }
+}

@@ -1,0 +1,52 @@
+//! The rules that every HTTP client in etld follows.
+
+mod fetch;
+
+use std::time::Duration;
+
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, Client, ClientBuilder};
+
+pub use fetch::{FetchError, Fetcher, Request, label};
+
+use super::text;
+
+const MAX_REDIRECTS: usize = 10;
+
+/// A client that cannot hang for ever and tells no other origin anything.
+pub fn builder() -> ClientBuilder {
+    // Bundled roots let the binary work in an image that has no certificates of its own.
+    let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().filter_map(|root| Certificate::from_der(root).ok());
+    // reqwest would forward a header such as X-Api-Key to wherever a redirect points.
+    let same_origin = Policy::custom(|attempt| match attempt.previous() {
+        [first, rest @ ..] if rest.len() < MAX_REDIRECTS && first.origin() == attempt.url().origin() => {
+            attempt.follow()
+        }
+        _ => attempt.stop(),
+    });
+    Client::builder()
+        .user_agent(concat!("etld/", env!("CARGO_PKG_VERSION")))
+        .tls_certs_merge(roots)
+        .connect_timeout(Duration::from_secs(15))
+        .read_timeout(Duration::from_secs(60))
+        .referer(false)
+        .redirect(same_origin)
+}
+
+/// What went wrong, without the URL, which may hold a secret.
+pub fn describe(error: reqwest::Error) -> String {
+    text::causes(&error.without_url())
+}
+
+/// A reply's body, for one that is small enough to hold.
+pub async fn read_limited(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, FetchError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| FetchError::broken(response.url(), error))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > limit {
+            let cause = format!("{} sent more than the limit of {} MiB", label(response.url()), limit >> 20);
+            return Err(FetchError { cause, transient: false });
+        }
+    }
+    Ok(body)
+}

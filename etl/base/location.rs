@@ -1,0 +1,71 @@
+//! Where a database is.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgConnectOptions;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(String),
+}
+
+impl Location {
+    /// Reads `sqlite:PATH`, with PATH relative to `dir`, or `postgres://…`.
+    pub fn parse(url: &str, dir: &Path) -> Result<Self, String> {
+        let url = url.trim();
+        match url.split_once(':').map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
+            Some((scheme, path)) if scheme == "sqlite" => match path.strip_prefix("//").unwrap_or(path) {
+                "" | ":memory:" => Err("needs a file, as each step has its own connection; write sqlite:PATH".into()),
+                path => Ok(Self::Sqlite(dir.join(path).components().collect())),
+            },
+            Some((scheme, _)) if scheme == "postgres" || scheme == "postgresql" => {
+                match PgConnectOptions::from_str(url) {
+                    Ok(_) => Ok(Self::Postgres(url.to_owned())),
+                    Err(error) => Err(format!(
+                        "is not a valid URL ({error}); write postgres://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded"
+                    )),
+                }
+            }
+            _ => Err("is not a database URL; write sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE".into()),
+        }
+    }
+
+    /// The URL, password included.
+    pub fn url(&self) -> String {
+        match self {
+            Self::Sqlite(path) => format!("sqlite:{}", path.display()),
+            Self::Postgres(url) => url.clone(),
+        }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
+
+    /// The path of a SQLite database.
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Sqlite(path) => Some(path),
+            Self::Postgres(_) => None,
+        }
+    }
+}
+
+/// Names the database without its credentials.
+impl std::fmt::Display for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self::Postgres(url) = self else { return formatter.write_str(&self.url()) };
+        let options = PgConnectOptions::from_str(url).map_err(|_| std::fmt::Error)?;
+        let database = options.get_database().unwrap_or(options.get_username());
+        write!(formatter, "postgres://{}:{}/{database}", options.get_host(), options.get_port())
+    }
+}
+
+impl std::fmt::Debug for Location {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, formatter)
+    }
+}

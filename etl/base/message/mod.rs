@@ -1,0 +1,113 @@
+//! A message for a phone, kept as structure and turned into text only when it is shown.
+
+mod render;
+pub mod table;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+pub use render::Markup;
+
+/// How much a message or a part of one matters. When space runs out, the least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Weight {
+    Routine,
+    Notable,
+    Warning,
+    Evidence,
+    Failure,
+    Essential,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub weight: Weight,
+    /// Messages with one subject say the same thing, and a backlog counts them instead of listing them.
+    pub subject: String,
+    /// Says what happened, alone on a lock screen.
+    pub headline: String,
+    pub blocks: Vec<Block>,
+    /// The command that shows whatever had to be cut.
+    #[serde(default)]
+    pub more: Option<String>,
+    /// Each with its label, and the data that a press sends back.
+    #[serde(default)]
+    pub buttons: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub weight: Weight,
+    pub style: Style,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Style {
+    Line,
+    /// Starts after an empty line.
+    Paragraph,
+    /// Indented under the line before it.
+    Detail,
+    /// The end of a step's output: indented, and cut from the top.
+    Tail,
+    Monospace,
+}
+
+/// A file that follows a message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    pub caption: String,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub bytes: Vec<u8>,
+}
+
+impl Attachment {
+    pub const MAX_BYTES: usize = 10_000_000;
+}
+
+fn to_base64<S: serde::Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(text)?).map_err(serde::de::Error::custom)
+}
+
+impl Message {
+    pub fn new(weight: Weight, headline: impl Into<String>) -> Self {
+        let headline = headline.into();
+        Self { weight, subject: headline.clone(), headline, blocks: Vec::new(), more: None, buttons: Vec::new() }
+    }
+
+    /// A warning with a paragraph that explains it.
+    pub fn alert(headline: impl Into<String>, explanation: impl Into<String>) -> Self {
+        let mut alert = Self::new(Weight::Warning, headline);
+        alert.push(Weight::Failure, Style::Paragraph, explanation);
+        alert
+    }
+
+    pub fn push(&mut self, weight: Weight, style: Style, text: impl Into<String>) {
+        let text = text.into();
+        if !text.trim().is_empty() {
+            self.blocks.push(Block { weight, style, text });
+        }
+    }
+
+    /// Adds lines that belong together, after an empty line.
+    pub fn push_paragraph(&mut self, weight: Weight, lines: impl IntoIterator<Item = String>) {
+        self.push(weight, Style::Paragraph, lines.into_iter().collect::<Vec<_>>().join("\n"));
+    }
+
+    /// The same message with no secret in it.
+    pub fn scrubbed(mut self) -> Self {
+        let texts = self.blocks.iter_mut().map(|block| &mut block.text);
+        for text in texts.chain([&mut self.subject, &mut self.headline]) {
+            *text = crate::base::redact::scrub(text).into_owned();
+        }
+        self
+    }
+}

@@ -1,0 +1,32 @@
+//! How an attempt at a step fails, and whether another attempt is worth making.
+
+use super::http::FetchError;
+
+/// Why an attempt did not succeed. The text goes into the log and the summary.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub enum StepError {
+    /// There was nothing to do, as on a market holiday. Not a failure.
+    #[error("no data: {0}")]
+    NoData(String),
+    /// Another attempt may succeed.
+    #[error("{0}")]
+    Retryable(String),
+    /// Another attempt would fail the same way, so none is made.
+    #[error("{0}")]
+    Abort(String),
+}
+
+impl From<FetchError> for StepError {
+    fn from(error: FetchError) -> Self {
+        if error.transient { Self::Retryable(error.cause) } else { Self::Abort(error.cause) }
+    }
+}
+
+impl From<reqwest::Error> for StepError {
+    fn from(error: reqwest::Error) -> Self {
+        let refused =
+            error.status().is_some_and(|status| status.is_client_error() && !matches!(status.as_u16(), 408 | 429));
+        let outcome = if refused || error.is_builder() { Self::Abort } else { Self::Retryable };
+        outcome(crate::base::http::describe(error))
+    }
+}

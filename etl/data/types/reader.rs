@@ -1,0 +1,257 @@
+//! Reads a cell as its column's type, exactly or not at all.
+
+use std::fmt::Write;
+
+use chrono::{NaiveDate, NaiveTime, TimeZone};
+
+use super::Spelling;
+use super::number::{self, Mark, Number};
+use super::profile::is_placeholder;
+use super::time::{self, DateOrder, Written};
+use crate::data::cell::{Cell, Type};
+
+/// Where a column's type came from. The surer the source, the more spellings it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// From the cells. One that would have led to another type does not fit.
+    Inferred,
+    /// From the table, which etld may have inferred from an earlier input.
+    Table,
+    /// From the `columns` setting.
+    Declared,
+}
+
+/// Why a cell does not fit its column. Each reads on from the value: `"x" is not a number`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Misfit {
+    #[error("could have a decimal point or a decimal comma; set decimal = \".\" or \",\"")]
+    UnsureMark,
+    #[error(
+        "could be a code, or have dots between thousands; list the column as text in `columns`, or set decimal = \",\""
+    )]
+    UnsureGroups,
+    #[error(
+        "could be a code, which as a number would be one key with others, as 1.10 with 1.1; list its type in `columns`"
+    )]
+    UnsureKey,
+    #[error("could have the day or the month first; set date_order = \"dmy\" or \"mdy\"")]
+    UnsureOrder,
+    #[error("has a two-digit year; set date_order = \"dmy\", \"mdy\" or \"ymd\"")]
+    UnsureYear,
+    #[error("is not a {0}; if the column is text, say so in `columns`")]
+    Not(&'static str),
+    #[error("is not a {0}; if it means no value, list it in `nulls`")]
+    Placeholder(&'static str),
+    #[error("does not have the decimal mark of this column (see `decimal`)")]
+    OtherMark,
+    #[error("is no date in the day and month order of this column (see `date_order`)")]
+    OtherOrder,
+    #[error("is not a whole number that this integer column can hold")]
+    NotInteger,
+    #[error("would lose digits in this float column")]
+    LosesDigits,
+    #[error("would be rounded by this column; to allow that, list its type in `columns`")]
+    Rounded,
+    #[error(
+        "would become a number in this column, as its type is not TEXT; to allow that, list it as a number in `columns`"
+    )]
+    Respelled,
+    #[error("is not written like {0}; to let PostgreSQL guess, list the column as text in `columns`")]
+    NotLike(&'static str),
+    #[error("would lose its start in this number column; to allow that, list its type in `columns`")]
+    Padded,
+    #[error("has a time of day, which this date column would lose")]
+    HasTime,
+    #[error("has an offset, which this column would lose; set `timezone` to convert it")]
+    HasZone,
+    #[error("has no offset, unlike this column; set `timezone` to give it one")]
+    NoZone,
+    #[error("is skipped or repeated by the clocks of `timezone`")]
+    ClockChange,
+    #[error("is empty, but the column needs a value")]
+    Missing,
+    #[error("is too large for this column")]
+    TooLarge,
+}
+
+impl Misfit {
+    /// The cell may be right, and a setting must say how to read it: no reason to reject a row.
+    pub fn needs_setting(self) -> bool {
+        use Misfit::*;
+        matches!(self, UnsureMark | UnsureGroups | UnsureKey | UnsureOrder | UnsureYear)
+    }
+}
+
+type Read<'a> = Result<Cell<'a>, Misfit>;
+
+/// How to read one column of one input.
+#[derive(Clone, Copy, Debug)]
+pub struct Reader {
+    /// `None` for a column in which no value was seen.
+    pub kind: Option<Type>,
+    pub basis: Basis,
+    pub mark: Option<Mark>,
+    pub order: Option<DateOrder>,
+}
+
+impl Reader {
+    #[inline(always)]
+    pub fn read<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+        match self.read_plain(cell, spelling) {
+            Some(cell) => Ok(cell),
+            None => self.read_any(cell, spelling, scratch),
+        }
+    }
+
+    /// The commonest cells, at a fraction of the cost of `read_any`, which would give the same.
+    #[inline(always)]
+    fn read_plain<'a>(&self, cell: Cell<'a>, spelling: &Spelling) -> Option<Cell<'a>> {
+        match (cell, self.kind?) {
+            (Cell::Integer(_) | Cell::Float(_), _) if !spelling.nulls.is_empty() => None,
+            (Cell::Integer(_), Type::Integer) => Some(cell),
+            (Cell::Float(float), Type::Float) if float.is_finite() => Some(cell),
+            (Cell::Spelled(text) | Cell::Text(text), kind) => match kind {
+                Type::Text if !text.is_empty() => Some(Cell::Text(text)),
+                _ if spelling.is_null(text) => None,
+                Type::Integer => number::simple(text, None).map(|(digits, _)| Cell::Integer(digits)),
+                Type::Float => number::simple(text, self.mark).map(|simple| Cell::Float(number::simple_float(simple))),
+                Type::Date => time::iso_date(text).map(Cell::Date),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn read_any<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+        match (cell, self.kind) {
+            (Cell::Null | Cell::Spelled(""), _) => Ok(Cell::Null),
+            (Cell::Spelled(text) | Cell::Text(text), Some(Type::Text)) => Ok(Cell::Text(text)),
+            (Cell::Spelled(text) | Cell::Text(text), _) => self.spelled(text, spelling, scratch),
+            _ => self.typed(cell, spelling, scratch),
+        }
+    }
+
+    /// A cell that came with a type. If it is not the column's, its plain spelling decides.
+    fn typed<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+        match (cell, self.kind) {
+            (Cell::Integer(_) | Cell::Float(_), kind)
+                if kind != Some(Type::Text) && !spelling.nulls.is_empty() && spelling.is_null(&cell.to_string()) =>
+            {
+                Ok(Cell::Null)
+            }
+            (Cell::Integer(number), Some(Type::Float)) if number.unsigned_abs() < 1 << 53 => {
+                Ok(Cell::Float(number as f64))
+            }
+            (Cell::Integer(_), Some(Type::Integer))
+            | (Cell::Boolean(_), Some(Type::Boolean))
+            | (Cell::Date(_), Some(Type::Date))
+            | (Cell::Timestamp(_), Some(Type::Timestamp))
+            | (Cell::Instant(_), Some(Type::Instant)) => Ok(cell),
+            (Cell::Float(float), Some(Type::Float)) if float.is_finite() => Ok(cell),
+            (_, Some(Type::Text)) => {
+                scratch.clear();
+                write!(scratch, "{cell}").expect("a string takes any text");
+                Ok(Cell::Text(scratch))
+            }
+            _ => Self { mark: Some(Mark::Point), ..*self }.spelled(&cell.to_string(), spelling, scratch),
+        }
+    }
+
+    #[inline]
+    fn spelled<'a>(&self, text: &str, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+        let text = text.trim();
+        if spelling.is_null(text) {
+            return Ok(Cell::Null);
+        }
+        let read = match self.kind {
+            Some(kind) if kind.is_number() => self.number(text, kind, scratch),
+            Some(kind) if kind.is_time() => self.time(text, kind, spelling),
+            Some(Type::Boolean) => self.boolean(text),
+            _ => Err(Misfit::Not("blank")),
+        };
+        match read {
+            Err(Misfit::Not(what)) if is_placeholder(text) => Err(Misfit::Placeholder(what)),
+            read => read,
+        }
+    }
+
+    #[inline]
+    fn number<'a>(&self, text: &str, kind: Type, scratch: &'a mut String) -> Read<'a> {
+        let mark = self.mark.or((!text.contains(['.', ','])).then_some(Mark::Point));
+        let Some(number) = mark.and_then(|mark| Number::read(text, mark, scratch)) else {
+            let reads = |mark| Number::read(text, mark, &mut String::new()).is_some();
+            return Err(match (Mark::BOTH.into_iter().any(reads), mark) {
+                (false, _) => Misfit::Not("number"),
+                (true, None) if text.matches('.').count() > 1 => Misfit::UnsureGroups,
+                (true, None) => Misfit::UnsureMark,
+                (true, Some(_)) => Misfit::OtherMark,
+            });
+        };
+        let inferred = self.basis == Basis::Inferred;
+        if (number.padded && self.basis != Basis::Declared) || (inferred && number.is_code()) {
+            return Err(Misfit::Padded);
+        }
+        match kind {
+            Type::Integer => {
+                let integer = number.integer().filter(|_| number.whole || !inferred);
+                integer.map(Cell::Integer).ok_or(Misfit::NotInteger)
+            }
+            Type::Float if (inferred || number.whole) && !number.fits_float() => Err(Misfit::LosesDigits),
+            Type::Float if self.basis == Basis::Table && !number.fits_float() => Err(Misfit::Rounded),
+            Type::Float => number.float().map(Cell::Float).ok_or(Misfit::TooLarge),
+            _ => Ok(Cell::Decimal(number.digits)),
+        }
+    }
+
+    fn boolean(&self, text: &str) -> Read<'static> {
+        const WORDS: [[&str; 2]; 5] = [["false", "true"], ["no", "yes"], ["0", "1"], ["f", "t"], ["n", "y"]];
+        let words = if self.basis == Basis::Inferred { &WORDS[..1] } else { &WORDS[..] };
+        let place = words.as_flattened().iter().position(|word| word.eq_ignore_ascii_case(text));
+        place.map(|place| Cell::Boolean(place % 2 == 1)).ok_or(Misfit::Not("boolean"))
+    }
+
+    #[inline]
+    fn time(&self, text: &str, kind: Type, spelling: &Spelling) -> Read<'static> {
+        let inferred = self.basis == Basis::Inferred;
+        if kind == Type::Date {
+            let compact = || time::compact_date(text.as_bytes()).filter(|_| !inferred);
+            if let Some(date) = time::iso_date(text).or_else(compact) {
+                return Ok(Cell::Date(date));
+            }
+        }
+        let written = Written::read(text).ok_or(Misfit::Not("date"))?;
+        let (local, utc) = written.on(self.date(&written, spelling)?);
+        match (kind, utc, spelling.timezone) {
+            (Type::Date, ..) => match written.time {
+                Some(time) if inferred || time != NaiveTime::MIN => Err(Misfit::HasTime),
+                _ => Ok(Cell::Date(local.date())),
+            },
+            (Type::Timestamp, None, _) => Ok(Cell::Timestamp(local)),
+            (Type::Timestamp, Some(utc), Some(zone)) if !inferred => {
+                Ok(Cell::Timestamp(zone.from_utc_datetime(&utc).naive_local()))
+            }
+            (Type::Timestamp, ..) => Err(Misfit::HasZone),
+            (_, Some(utc), _) => Ok(Cell::Instant(utc)),
+            (_, None, Some(zone)) => {
+                let instant = zone.from_local_datetime(&local).single();
+                instant.map(|at| Cell::Instant(at.naive_utc())).ok_or(Misfit::ClockChange)
+            }
+            (_, None, None) => Err(Misfit::NoZone),
+        }
+    }
+
+    fn date(&self, written: &Written, spelling: &Spelling) -> Result<NaiveDate, Misfit> {
+        let [dmy, mdy, ymd] = DateOrder::NAMES.map(|(_, order)| written.date(order));
+        if dmy.or(mdy).or(ymd).is_none() {
+            return Err(Misfit::Not("date"));
+        }
+        if written.has_short_year() && spelling.date_order.is_none() {
+            return Err(Misfit::UnsureYear);
+        }
+        match self.order {
+            Some(order) => written.date(order).ok_or(Misfit::OtherOrder),
+            None => dmy.filter(|_| dmy == mdy).ok_or(Misfit::UnsureOrder),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Whatever the spelling, a column is read exactly or refused.
+
+use chrono::NaiveDate;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::data::cell::{Cell, Type};
+
+fn reader(cells: &[String], comma_likely: bool) -> Reader {
+    let (mut profile, spelling) = (Profile::default(), Spelling::default());
+    cells.iter().for_each(|cell| profile.add(Cell::Spelled(cell), &spelling, &mut String::new()));
+    let family = family([&profile]).unwrap_or(Type::Text);
+    let mut habits = Habits::new(comma_likely);
+    habits.learn(&profile, family, Basis::Inferred);
+    let (mark, order) = (habits.mark(&profile, &spelling), habits.order(&profile, &spelling));
+    Reader { kind: Some(infer(family, [(&profile, mark)])), basis: Basis::Inferred, mark, order }
+}
+
+fn read_with(reader: Reader, cells: &[String]) -> Result<Vec<String>, Misfit> {
+    let read =
+        |cell: &String| Ok(reader.read(Cell::Spelled(cell), &Spelling::default(), &mut String::new())?.to_string());
+    cells.iter().map(read).collect()
+}
+
+fn read(cells: &[String], comma_likely: bool) -> Result<Vec<String>, Misfit> {
+    read_with(reader(cells, comma_likely), cells)
+}
+
+#[test]
+fn spellings_give_their_values() {
+    let cases = [
+        ("007|12", "007|12"),
+        ("12345678901234567890|1", "12345678901234567890|1"),
+        ("+34600111222|5", "+34600111222|5"),
+        ("9007199254740993|0.5", "9007199254740993|0.5"),
+        ("0.30000000000000004|1e3", "0.30000000000000004|1000.0"),
+        ("1'234.5|12,34,567|−2", "1234.5|1234567.0|-2.0"),
+        ("1.2.10|1.2.11", "1.2.10|1.2.11"),
+        ("TRUE|false", "true|false"),
+        ("Sat, 31 Jan 2026|January 2nd, 2026|3-Sept-2026", "2026-01-31|2026-01-02|2026-09-03"),
+        ("1/31/2026 12:05 AM|2/1/2026", "2026-01-31 00:05:00|2026-02-01 00:00:00"),
+        ("2026-01-31T23:00:00.25-05:30|2026-01-31 01:00Z", "2026-02-01T04:30:00.250Z|2026-01-31T01:00:00Z"),
+        ("2026-01-31T01:00:00.123456789Z", "2026-01-31T01:00:00.123456789Z"),
+    ];
+    for (written, expected) in cases {
+        let cells: Vec<_> = written.split('|').map(str::to_owned).collect();
+        assert_eq!(read(&cells, false).map(|values| values.join("|")), Ok(expected.to_owned()));
+    }
+}
+
+fn spell(units: i64, places: u32, group: &str, mark: char) -> String {
+    let (whole, fraction) = (units.abs() / 10i64.pow(places), units.abs() % 10i64.pow(places));
+    let whole = format!("{}{}", if units < 0 { "-" } else { "" }, crate::base::text::number(whole).replace(',', group));
+    if places == 0 { whole } else { format!("{whole}{mark}{fraction:0width$}", width = places as usize) }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 1000, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn numbers_are_read_exactly_or_a_setting_is_asked_for(
+        units in prop::collection::vec(prop_oneof![-999_999..999_999i64, -99_999_999_999_999..99_999_999_999_999i64], 1..5),
+        places in 0..5u32,
+        (group, mark) in prop::sample::select(vec![("", '.'), (",", '.'), ("'", '.'), ("", ','), (".", ','), ("\u{a0}", ',')]),
+    ) {
+        let cells: Vec<_> = units.iter().map(|&units| spell(units, places, group, mark)).collect();
+        match read(&cells, mark == ',') {
+            Ok(values) => for (value, &units) in values.iter().zip(&units) {
+                prop_assert_eq!(value.parse::<f64>(), spell(units, places, "", '.').parse::<f64>());
+            },
+            Err(misfit) => prop_assert!(matches!(misfit, Misfit::UnsureMark | Misfit::UnsureGroups) && places % 3 == 0),
+        }
+    }
+
+    #[test]
+    fn dates_are_read_exactly_or_a_setting_is_asked_for(
+        days in prop::collection::vec(690_000..760_000, 1..4),
+        format in prop::sample::select(vec!["%F", "%Y/%m/%d", "%d/%m/%Y", "%-m/%-d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %-d, %Y"]),
+    ) {
+        let dates: Vec<_> = days.iter().flat_map(|&days| NaiveDate::from_num_days_from_ce_opt(days)).collect();
+        let cells: Vec<_> = dates.iter().map(|date| date.format(format).to_string()).collect();
+        match read(&cells, false) {
+            Ok(values) => prop_assert_eq!(values, dates.iter().map(NaiveDate::to_string).collect::<Vec<_>>()),
+            Err(misfit) => prop_assert!(misfit == Misfit::UnsureOrder && dates.iter().all(|date| chrono::Datelike::day(date) <= 12)),
+        }
+    }
+
+    #[test]
+    fn strings_of_digits_keep_every_digit(cells in prop::collection::vec("[0-9]{1,24}", 1..5)) {
+        prop_assert_eq!(read(&cells, false), Ok(cells));
+    }
+
+    #[test]
+    fn every_float_comes_back_as_itself(floats in prop::collection::vec(prop::num::f64::NORMAL, 1..4)) {
+        let cells: Vec<_> = floats.iter().map(|float| format!("{float:?}")).collect();
+        prop_assert_eq!(reader(&cells, false).kind, Some(Type::Float));
+        prop_assert_eq!(read(&cells, false), Ok(cells));
+    }
+
+    #[test]
+    fn a_sample_that_reads_the_whole_column_agrees_with_a_full_survey(
+        cells in prop::collection::vec("0?[1-9]{1,3}([.,][0-9]{2,3})?|[1-9]{17,20}|[12]?[1-9]/[12]?[1-9]/2026( 10:30Z?)?", 2..4),
+        comma_likely: bool,
+    ) {
+        let sampled = reader(&cells[..1], comma_likely);
+        if sampled.kind != Some(Type::Text) && let Ok(values) = read_with(sampled, &cells) {
+            prop_assert_eq!(read(&cells, comma_likely), Ok(values));
+        }
+    }
+
+    #[test]
+    fn a_lone_value_fits_the_type_inferred_from_it(cell in "[0-9 .,:/eETZ+é−-]{0,14}(Jan|pm|sept)?[0-9 :é]{0,6}") {
+        let misfit = read(&[cell], false).err();
+        prop_assert!(misfit.is_none_or(Misfit::needs_setting), "{misfit:?}");
+    }
+}

@@ -1,0 +1,129 @@
+//! Connects to PostgreSQL, and converts values to and from it.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use sqlx::encode::IsNull;
+use sqlx::postgres::types::Oid;
+use sqlx::postgres::{
+    PgArgumentBuffer, PgArguments, PgConnectOptions, PgConnection, PgRow, PgTypeInfo, PgValueFormat, Postgres,
+};
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row, TypeInfo, ValueRef};
+
+use super::{DatabaseError, Result};
+use crate::data::Value;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub async fn connect(url: &str, lock_timeout: Duration) -> Result<PgConnection> {
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, start_session(url, lock_timeout)).await;
+    connected.unwrap_or_else(|_| Err(DatabaseError::transient("no answer in time")))
+}
+
+async fn start_session(url: &str, lock_timeout: Duration) -> Result<PgConnection> {
+    let options = PgConnectOptions::from_str(url)?.application_name("etld").disable_statement_logging();
+    let mut connection = options.connect().await?;
+    // The second setting ends the query of a step that was killed. It exists from PostgreSQL 14 on.
+    let settings = format!(
+        "SET lock_timeout = {}; SELECT set_config('client_connection_check_interval', '1000', false) \
+         WHERE current_setting('client_connection_check_interval', true) IS NOT NULL",
+        lock_timeout.as_millis().min(i32::MAX as u128)
+    );
+    connection.execute(sqlx::raw_sql(sqlx::AssertSqlSafe(settings))).await?;
+    Ok(connection)
+}
+
+/// The value as PostgreSQL source, quoted so that it can only be a value.
+pub fn literal(value: &Value) -> String {
+    let cast = match value {
+        Value::Null => return "NULL".to_owned(),
+        Value::Boolean(_) => "::boolean",
+        Value::Integer(_) => "::bigint",
+        Value::Real(_) => "::float8",
+        Value::Decimal(_) => "::numeric",
+        // Untyped, so that it can be compared with a column of any type.
+        Value::Text(_) => "",
+        Value::Date(_) => "::date",
+        Value::Instant(_) => "::timestamptz",
+        Value::Bytes(_) => "::bytea",
+    };
+    format!("(E'{}'{cast})", value.to_string().replace('\\', "\\\\").replace('\'', "''"))
+}
+
+/// A NULL whose type the server works out, so that it fits any column.
+struct UntypedNull;
+
+impl sqlx::Type<Postgres> for UntypedNull {
+    fn type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(0))
+    }
+}
+
+impl sqlx::Encode<'_, Postgres> for UntypedNull {
+    fn encode_by_ref(&self, _: &mut PgArgumentBuffer) -> std::result::Result<IsNull, sqlx::error::BoxDynError> {
+        Ok(IsNull::Yes)
+    }
+}
+
+pub fn bind<'q>(sql: &str, parameters: &[Value]) -> Query<'q, Postgres, PgArguments> {
+    // Statements are cached by their text, with the types of their first use. Naming the types
+    // in it keeps, say, an integer's bytes from being read as the float that came before.
+    let types: String = parameters.iter().map(type_letter).collect();
+    let sql = AssertSqlSafe(format!("/*{types}*/{sql}"));
+    parameters.iter().fold(sqlx::query(sql), |query, value| match value {
+        Value::Null => query.bind(UntypedNull),
+        Value::Boolean(flag) => query.bind(flag),
+        Value::Integer(number) => query.bind(number),
+        Value::Real(number) => query.bind(number),
+        Value::Decimal(text) | Value::Text(text) => query.bind(text),
+        Value::Date(date) => query.bind(date),
+        Value::Instant(instant) => query.bind(instant),
+        Value::Bytes(bytes) => query.bind(bytes),
+    })
+}
+
+fn type_letter(value: &Value) -> char {
+    match value {
+        Value::Null => 'n',
+        Value::Boolean(_) => 'b',
+        Value::Integer(_) => 'i',
+        Value::Real(_) => 'r',
+        Value::Decimal(_) | Value::Text(_) => 't',
+        Value::Date(_) => 'd',
+        Value::Instant(_) => 's',
+        Value::Bytes(_) => 'x',
+    }
+}
+
+pub fn decode(row: &PgRow) -> Result<Vec<Value>> {
+    (0..row.len()).map(|index| decode_cell(row, index)).collect()
+}
+
+fn decode_cell(row: &PgRow, index: usize) -> Result<Value> {
+    let raw = row.try_get_raw(index)?;
+    let as_text = raw.format() == PgValueFormat::Text;
+    let text = || row.try_get_unchecked::<String, _>(index);
+    Ok(match raw.type_info().name() {
+        _ if raw.is_null() => Value::Null,
+        "BOOL" => Value::Boolean(row.try_get(index)?),
+        "INT2" => Value::Integer(row.try_get::<i16, _>(index)?.into()),
+        "INT4" => Value::Integer(row.try_get::<i32, _>(index)?.into()),
+        "INT8" => Value::Integer(row.try_get(index)?),
+        "FLOAT4" if !as_text => Value::Real(row.try_get::<f32, _>(index)?.into()),
+        "FLOAT4" | "FLOAT8" => Value::Real(row.try_get_unchecked(index)?),
+        "BYTEA" => Value::Bytes(row.try_get(index)?),
+        // `infinity` is a valid date that only text can show.
+        "DATE" if as_text => row.try_get(index).map_or(Value::Text(text()?), Value::Date),
+        "TIMESTAMPTZ" if as_text => row.try_get(index).map_or(Value::Text(text()?), Value::Instant),
+        "DATE" => Value::Date(row.try_get(index)?),
+        "TIMESTAMPTZ" => Value::Instant(row.try_get(index)?),
+        "NUMERIC" if as_text => Value::Decimal(text()?),
+        "TEXT" | "VARCHAR" | "CHAR" | "NAME" | "JSON" => Value::Text(text()?),
+        _ if as_text => Value::Text(text()?),
+        other => {
+            let cause = format!("column {} is of type {other}; cast it, as in CAST(x AS TEXT)", index + 1);
+            return Err(DatabaseError::permanent(cause));
+        }
+    })
+}

@@ -1,0 +1,146 @@
+//! The ways into a run: new, resumed by the user, or taken up after an interruption.
+//! The caller holds the pipeline's lease, and commits the session before executing the plan.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use chrono::{NaiveDate, SubsecRound, TimeDelta};
+
+use super::decide;
+use crate::base::clock::{self, Timestamp};
+use crate::base::schedule::Schedule;
+use crate::db::{DatabaseError, Result};
+use crate::ledger::{Run, RunStatus, Session, StepRecord, StepStatus, Trigger};
+use crate::notify::baselines::Baselines;
+use crate::step::RunValues;
+use crate::step::pipeline::Pipeline;
+
+/// A run that the ledger holds as running, with a record for each step of its definition.
+pub struct RunPlan {
+    pub run: Run,
+    pub pipeline: Rc<Pipeline>,
+    pub baselines: Baselines,
+    pub notify_override: NotifyOverride,
+    /// Whether it is only to be brought to an end, with no step started.
+    pub halted: bool,
+}
+
+/// Whether a run's summary is sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NotifyOverride {
+    ByMode,
+    /// Somebody in the chat is waiting for it.
+    Always,
+    Never,
+}
+
+/// The values of a run for `slot`.
+pub fn values_at(schedule: &Schedule, slot: Timestamp) -> RunValues {
+    let slot = slot.trunc_subsecs(0);
+    let previous_slot = schedule.before(slot).unwrap_or(slot - TimeDelta::days(1));
+    RunValues { run_date: schedule.date_of(slot), slot, previous_slot, last_success: None }
+}
+
+/// The values of a run that is asked for by date: those of that day's first slot, or of its start.
+pub fn values_on(schedule: &Schedule, date: NaiveDate) -> RunValues {
+    let slot = schedule.slots_from(date).next().filter(|slot| schedule.date_of(*slot) == date);
+    values_at(schedule, slot.unwrap_or_else(|| schedule.start_of(date)))
+}
+
+impl RunPlan {
+    /// Records a new run. There is none if it is for a slot that has been claimed already.
+    pub async fn begin(
+        session: &mut Session<'_>,
+        pipeline: Rc<Pipeline>,
+        trigger: Trigger,
+        mut values: RunValues,
+        only: Option<String>,
+    ) -> Result<Option<Self>> {
+        let state = session.pipeline(&pipeline.name).await?;
+        // A run that is asked for an earlier date is about that slot alone.
+        let is_past = |success: Timestamp| trigger != Trigger::Schedule && success > values.slot;
+        values.last_success =
+            state.last_success.map(|success| if is_past(success) { values.previous_slot } else { success });
+        let mut run = Run::new(&pipeline.name, trigger, values, clock::now());
+        run.detail.only = only;
+        if !session.insert_run(&mut run, Some(&pipeline.stored())).await? {
+            return Ok(None);
+        }
+        session.save_pipeline(&pipeline.name, &state).await?;
+        Self::new(session, run, pipeline).await.map(Some)
+    }
+
+    /// Reopens an ended run under today's definition, as the fix for it is often in the config.
+    /// Every step that did not finish gets its retries afresh.
+    pub async fn resume(session: &mut Session<'_>, run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
+        let mut plan = Self::new(session, run, pipeline).await?;
+        for step in plan.run.steps.iter_mut().filter(|step| !matches!(step.status, StepStatus::Ok | StepStatus::NoData))
+        {
+            (step.status, step.attempts_before_resume) = (StepStatus::Pending, step.attempts);
+        }
+        plan.reopen(session).await?;
+        Ok(plan)
+    }
+
+    /// Takes up a run whose process died, or that a requested stop cut short, under the definition
+    /// that it began with. The interruption counts as a failed attempt.
+    pub async fn recover(session: &mut Session<'_>, id: i64, current: Option<&Rc<Pipeline>>) -> Result<Self> {
+        let (Some(run), Some(stored)) = (session.run(id).await?, session.definition(id).await?) else {
+            return Err(DatabaseError::permanent(format!("run {id} has no definition in the ledger")));
+        };
+        let mut plan = match current.filter(|current| current.stored() == stored) {
+            Some(unchanged) => Self::new(session, run, unchanged.clone()).await?,
+            None => {
+                let mut pipeline = stored.pipeline;
+                pipeline.heartbeat_url = current.and_then(|current| current.heartbeat_url.clone());
+                Self { halted: stored.masked, ..Self::new(session, run, Rc::new(pipeline)).await? }
+            }
+        };
+        for (definition, step) in plan.pipeline.steps.iter().zip(&mut plan.run.steps) {
+            if step.status == StepStatus::Running {
+                (step.status, step.message) =
+                    (StepStatus::Interrupted, Some("etld was killed while it ran".to_owned()));
+            }
+            let retried = matches!(step.status, StepStatus::Interrupted | StepStatus::Waiting)
+                && decide::has_attempts_left(definition, step);
+            if retried || step.status == StepStatus::Skipped {
+                step.status = StepStatus::Pending;
+            }
+        }
+        // A cancel that came just before the crash still holds.
+        let cancelled = session.cancel_requested(id).await?;
+        plan.reopen(session).await?;
+        if cancelled {
+            session.request_cancel(id).await?;
+        }
+        Ok(plan)
+    }
+
+    /// The step that will stay interrupted, if there is one.
+    pub fn stuck_at(&self) -> Option<&StepRecord> {
+        self.run
+            .steps
+            .iter()
+            .find(|step| step.status == StepStatus::Interrupted || (self.halted && step.status == StepStatus::Pending))
+    }
+
+    async fn new(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
+        let baselines = session.read_note(&Baselines::note(&run.pipeline)).await?.unwrap_or_default();
+        let mut known: HashMap<_, _> = run.steps.drain(..).map(|step| (step.name.clone(), step)).collect();
+        for definition in &pipeline.steps {
+            let record = known.remove(&definition.name);
+            run.steps
+                .push(record.unwrap_or_else(|| StepRecord { name: definition.name.clone(), ..StepRecord::default() }));
+        }
+        Ok(Self { run, pipeline, baselines, notify_override: NotifyOverride::ByMode, halted: false })
+    }
+
+    async fn reopen(&mut self, session: &mut Session<'_>) -> Result<()> {
+        (self.run.status, self.run.ended_at) = (RunStatus::Running, None);
+        self.run.detail.warnings.clear();
+        let mut state = session.pipeline(&self.run.pipeline).await?;
+        state.unfinished.take_if(|id| *id == self.run.id);
+        session.save_pipeline(&self.run.pipeline, &state).await?;
+        session.reopen_run(&self.run, &self.pipeline.stored()).await
+    }
+}

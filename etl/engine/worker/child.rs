@@ -1,0 +1,63 @@
+//! The worker's own side: builds the step, runs it, and reports on the socket.
+
+use std::io::{Read, Write};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nix::sys::signal::Signal;
+
+use super::WorkerJob;
+use crate::base::os::{self, machine, tree};
+use crate::base::{StepError, logging, redact, text};
+use crate::config::Keys;
+use crate::step::{Context, Registry, StepEvent, StepResult};
+
+/// The exit code of a worker that left no process behind. No step is likely to exit with it.
+pub const SWEPT: i32 = 213;
+
+pub fn main(registry: &Registry) -> ExitCode {
+    let mut job = Vec::new();
+    let socket = os::begin_child(c"etld-worker", Signal::SIGKILL);
+    let Ok(socket) = socket.and_then(|mut socket| socket.read_to_end(&mut job).map(|_| socket)) else {
+        return ExitCode::FAILURE;
+    };
+    machine::volunteer_for_oom_kill();
+    let socket = Arc::new(Mutex::new(socket));
+    let emit = move |event: StepEvent| {
+        let mut line = serde_json::to_vec(&event).unwrap_or_default();
+        line.push(b'\n');
+        let _ = socket.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line);
+    };
+    let (log, panic) = (emit.clone(), emit.clone());
+    logging::init_forwarding(move |level, text| log(StepEvent::Log { level: level.to_string(), text }));
+    logging::hook_panics(move |cause| panic(StepEvent::Panic(cause)));
+
+    let verdict = run(&job, registry, emit.clone());
+    let _ = std::io::stdout().flush();
+    match tree::sweep(|_| false) {
+        0 => {}
+        left => emit(StepEvent::Warning(format!(
+            "killed {} that it left running; end the script with `wait`",
+            text::count(left, "background job")
+        ))),
+    }
+    emit(StepEvent::Ended(verdict));
+    std::process::exit(SWEPT)
+}
+
+fn run(job: &[u8], registry: &Registry, emit: impl Fn(StepEvent) + Send + Sync + 'static) -> StepResult {
+    let abort = |error: &dyn std::error::Error| StepError::Abort(error.to_string());
+    let job: WorkerJob = serde_json::from_slice(job).map_err(|error| abort(&error))?;
+    // In a static binary, asking for this at the spawn would make the daemon fork all its memory.
+    std::env::set_current_dir(&job.dir)
+        .map_err(|error| StepError::Retryable(format!("cannot enter {}: {error}", job.dir.display())))?;
+    redact::register_url_passwords(&job.setup.database.url());
+    // Where the ledger is elsewhere, nothing else makes this folder. A step that needs it says so.
+    let _ = std::fs::create_dir_all(&job.setup.data_dir);
+    let step = registry.build(&mut Keys::new(&job.keys, &job.dir)).map_err(|error| abort(&error))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| abort(&error))?;
+    let verdict = runtime.block_on(step.run(&Context::new(job.setup, emit)));
+    // Waiting for a task that the step abandoned would turn its verdict into a timeout.
+    runtime.shutdown_background();
+    verdict
+}

@@ -1,0 +1,179 @@
+//! What a step prints: logged line by line as it comes, with only a bounded end of it kept.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use crate::base::message::Attachment;
+use crate::base::{redact, text};
+use crate::step::{StepEvent, StepReport};
+
+const MAX_LINE_BYTES: usize = 8192;
+const MAX_KEPT_BYTES: usize = 64 * 1024;
+const MAX_ATTACHMENTS: usize = 10;
+const LAST_LINES: usize = 8;
+
+/// What a step has said so far, over all its attempts in this process.
+#[derive(Default)]
+pub struct StepOutput {
+    pub report: StepReport,
+    /// Those that the ledger does not hold yet.
+    pub attachments: Vec<Attachment>,
+    kept: VecDeque<String>,
+    kept_bytes: usize,
+    dropped_lines: u64,
+    /// The end of what the current attempt printed.
+    last_lines: VecDeque<String>,
+    unsaved: bool,
+}
+
+impl StepOutput {
+    /// Goes on from the output that an earlier process stored.
+    pub fn after(output: &str) -> Self {
+        let mut progress = Self::default();
+        output.lines().for_each(|line| progress.keep(line.to_owned()));
+        progress
+    }
+
+    pub fn begin_attempt(&mut self, number: u32) {
+        self.report = StepReport::default();
+        self.last_lines.clear();
+        self.attachments.clear();
+        if number > 1 {
+            self.keep(format!("— attempt {number} —"));
+        }
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.unsaved
+    }
+
+    /// The output as the ledger keeps it.
+    pub fn save(&mut self) -> String {
+        self.unsaved = false;
+        let dropped =
+            (self.dropped_lines > 0).then(|| format!("… {} left out", text::count(self.dropped_lines, "earlier line")));
+        dropped.iter().chain(&self.kept).flat_map(|line| [line, "\n"]).collect()
+    }
+
+    pub(super) fn last_lines(&self) -> Vec<String> {
+        self.last_lines.iter().cloned().collect()
+    }
+
+    /// Logs and keeps an event, or hands it back if it is about how the attempt ended.
+    pub(super) fn absorb(&mut self, event: StepEvent) -> Option<StepEvent> {
+        self.unsaved = true;
+        match &event {
+            StepEvent::Note(line) => self.log("INFO", line),
+            StepEvent::Warning(line) => self.log("WARN", line),
+            StepEvent::Log { level, text } => {
+                self.log(level, text);
+                return None;
+            }
+            _ => {}
+        }
+        match self.report.absorb(event)? {
+            StepEvent::Attachment(file) if self.attachments.len() == MAX_ATTACHMENTS => self.absorb(
+                StepEvent::Warning(format!("{} is not sent: a step may attach {MAX_ATTACHMENTS} files", file.name)),
+            ),
+            StepEvent::Attachment(file) => {
+                self.attachments.push(Attachment {
+                    name: redact::excerpt(&file.name, 200),
+                    caption: redact::excerpt(&file.caption, 900),
+                    ..file
+                });
+                None
+            }
+            other => Some(other),
+        }
+    }
+
+    fn log(&mut self, level: &str, text: &str) {
+        let text = printable(&redact::excerpt(text, 4 * MAX_LINE_BYTES));
+        match level {
+            "ERROR" => tracing::error!("{text}"),
+            "WARN" => tracing::warn!("{text}"),
+            "INFO" => tracing::info!("{text}"),
+            _ => tracing::debug!("{text}"),
+        }
+        self.keep(text);
+    }
+
+    /// Takes the `start` of a printed line that was `length` bytes long.
+    fn printed(&mut self, start: &[u8], length: usize) {
+        let text = String::from_utf8_lossy(start);
+        let limit = if length > MAX_LINE_BYTES { MAX_LINE_BYTES } else { usize::MAX };
+        let mut line = printable(&redact::scrub_start(&text, limit));
+        if length > MAX_LINE_BYTES {
+            line.push_str(&format!("… (cut from {})", text::count(length, "byte")));
+        }
+        if let Some(event) = directive(&line) {
+            self.absorb(event);
+        } else if !line.trim().is_empty() {
+            tracing::info!("{line}");
+            if self.last_lines.len() == LAST_LINES {
+                self.last_lines.pop_front();
+            }
+            self.last_lines.push_back(line.clone());
+            self.keep(line);
+        }
+    }
+
+    fn keep(&mut self, line: String) {
+        self.unsaved = true;
+        self.kept_bytes += line.len() + 1;
+        self.kept.push_back(line);
+        while self.kept_bytes > MAX_KEPT_BYTES
+            && let Some(oldest) = self.kept.pop_front()
+        {
+            self.kept_bytes -= oldest.len() + 1;
+            self.dropped_lines += 1;
+        }
+    }
+}
+
+/// Lets a script report with nothing but `echo`.
+fn directive(line: &str) -> Option<StepEvent> {
+    let (name, value) = line.strip_prefix("::")?.split_once(' ')?;
+    match name {
+        "rows" => Some(
+            value
+                .trim()
+                .parse()
+                .map_or_else(|_| StepEvent::Warning(format!("`{line}` needs a whole number")), StepEvent::Rows),
+        ),
+        "note" => Some(StepEvent::Note(value.trim().to_owned())),
+        "warn" => Some(StepEvent::Warning(value.trim().to_owned())),
+        _ => None,
+    }
+}
+
+/// Without colours, or anything else that a terminal would act on.
+fn printable(text: &str) -> String {
+    console::strip_ansi_codes(text).replace(|c: char| c.is_control() && c != '\t' && c != '\n', "\u{fffd}")
+}
+
+/// Reads until every writer has closed the pipe. A progress bar's `\r` ends a line too.
+pub async fn follow(mut pipe: pipe::Receiver, progress: &RefCell<StepOutput>) {
+    let mut chunk = vec![0; 16 * 1024];
+    let (mut line, mut length) = (Vec::new(), 0);
+    while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
+        let mut rest = &chunk[..read];
+        while !rest.is_empty() {
+            let end = memchr::memchr2(b'\n', b'\r', rest);
+            let piece = &rest[..end.unwrap_or(rest.len())];
+            let room = MAX_LINE_BYTES + redact::LOOKAHEAD_BYTES - line.len();
+            line.extend_from_slice(&piece[..piece.len().min(room)]);
+            length += piece.len();
+            let Some(end) = end else { break };
+            progress.borrow_mut().printed(&line, std::mem::take(&mut length));
+            line.clear();
+            rest = &rest[end + 1..];
+        }
+        // A step that never stops printing must not starve the daemon.
+        tokio::task::yield_now().await;
+    }
+    progress.borrow_mut().printed(&line, length);
+}

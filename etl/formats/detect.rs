@@ -1,0 +1,107 @@
+//! Picks how to unpack and decode each stream: by the settings, else its name, else its first bytes.
+
+use super::compression::{self, Wrapping};
+use super::csv::Csv;
+use super::error::{Result, refuse};
+use super::json::Json;
+use super::text::Text;
+use super::{Format, Records, Stream, parquet, xlsx};
+
+/// A family of file formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    Csv,
+    Tsv,
+    Json,
+    Ndjson,
+    Xlsx,
+    Parquet,
+}
+
+impl Syntax {
+    /// Each under the names that the `format` setting and a file's ending give it.
+    pub const NAMES: [(&str, Syntax); 7] = [
+        ("csv", Syntax::Csv),
+        ("tsv", Syntax::Tsv),
+        ("json", Syntax::Json),
+        ("ndjson", Syntax::Ndjson),
+        ("jsonl", Syntax::Ndjson),
+        ("xlsx", Syntax::Xlsx),
+        ("parquet", Syntax::Parquet),
+    ];
+
+    pub fn of_name(name: &str) -> Option<Self> {
+        let name = name.split('?').next()?.to_lowercase();
+        let (_, ending) = name.trim_end_matches(".gz").rsplit_once('.')?;
+        Self::NAMES.iter().find(|(known, _)| *known == ending).map(|&(_, syntax)| syntax)
+    }
+
+    fn of_media_type(media_type: &str) -> Option<Self> {
+        let essence = media_type.split(';').next()?.trim().to_lowercase();
+        match essence.rsplit(['/', '+', '-']).next()? {
+            "json" => Some(Self::Json),
+            "ndjson" | "jsonl" | "jsonlines" => Some(Self::Ndjson),
+            "csv" => Some(Self::Csv),
+            _ => None,
+        }
+    }
+}
+
+/// Any format that etld reads. What is not set is found from each stream.
+#[derive(Clone, Debug, Default)]
+pub struct AnyFormat {
+    pub syntax: Option<Syntax>,
+    pub csv: Csv,
+    /// The dotted path to a JSON document's records.
+    pub records: Option<String>,
+    pub sheet: Option<String>,
+    /// The file to read from a zip archive.
+    pub member: Option<glob::Pattern>,
+}
+
+impl Format for AnyFormat {
+    fn decode(&self, stream: &dyn Stream) -> Result<Box<dyn Records>> {
+        let inner = match Wrapping::of(stream)? {
+            Wrapping::Gzip => compression::gzip(stream)?,
+            Wrapping::Zip => compression::zip_member(stream, self.member.as_ref())?,
+            wrapping => return self.decode_unpacked(stream, stream.name(), wrapping),
+        };
+        self.decode_unpacked(&inner, &inner.file_name, Wrapping::of(&inner)?)
+    }
+}
+
+impl AnyFormat {
+    fn decode_unpacked(&self, stream: &dyn Stream, file_name: &str, wrapping: Wrapping) -> Result<Box<dyn Records>> {
+        let name = stream.name();
+        let set = self.syntax.or(self.records.as_ref().map(|_| Syntax::Json));
+        let set = set.or(self.sheet.as_ref().map(|_| Syntax::Xlsx));
+        match (wrapping, set) {
+            (Wrapping::Plain, _) => self.decode_text(stream, set.or(Syntax::of_name(file_name))),
+            (Wrapping::Workbook, None | Some(Syntax::Xlsx)) => xlsx::decode(stream, self.sheet.clone(), &self.csv),
+            (Wrapping::Parquet, None | Some(Syntax::Parquet)) => parquet::decode(stream),
+            (Wrapping::Workbook, _) => refuse!("{name} is an xlsx workbook, but the settings are for another format"),
+            (Wrapping::Parquet, _) => refuse!("{name} is a Parquet file, but the settings are for another format"),
+            (Wrapping::Gzip | Wrapping::Zip, _) => refuse!("{name} is packed twice; unpack it once"),
+        }
+    }
+
+    fn decode_text(&self, stream: &dyn Stream, syntax: Option<Syntax>) -> Result<Box<dyn Records>> {
+        let name = stream.name();
+        let text = Text::open(stream, self.csv.encoding)?;
+        if text.begins_with(&["<!doctype", "<html", "<head>", "<body", "<?xml", "<!--", "<h1>", "<title>"]) {
+            refuse!("{name} holds an HTML or XML page, not data");
+        }
+        let looks_like_json = text.begins_with(&["{\"", "{}", "[{", "[]", "[["]);
+        let syntax = syntax.or_else(|| stream.media_type().and_then(Syntax::of_media_type));
+        match syntax.unwrap_or(if looks_like_json { Syntax::Json } else { Syntax::Csv }) {
+            Syntax::Csv | Syntax::Tsv if looks_like_json => refuse!("{name} holds JSON, not CSV"),
+            Syntax::Csv | Syntax::Tsv => self.csv.decode(name, text),
+            Syntax::Xlsx => refuse!("{name} is not an xlsx workbook; if it is text, set `format`"),
+            Syntax::Parquet => refuse!("{name} is not a Parquet file; if it is text, set `format`"),
+            json => {
+                let (records, names) = (self.records.clone(), self.csv.names.clone());
+                Json { records, names, by_line: json == Syntax::Ndjson }.decode(name, text)
+            }
+        }
+    }
+}

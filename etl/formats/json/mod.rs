@@ -1,0 +1,254 @@
+//! JSON and NDJSON, as records: one at a time, whatever the document's size.
+
+mod input;
+mod keys;
+mod scan;
+mod walk;
+
+use std::ops::Range;
+
+use self::input::Input;
+use self::keys::{Keys, ROOT};
+use self::scan::{Entry, Fault, Kind, Scanned, Scanner};
+use self::walk::Walk;
+use super::error::{Result, quote, refuse};
+use super::text::{NOT_TEXT, Text};
+use super::{Records, string_cell};
+use crate::data::cell::Cell;
+use crate::data::types::number_cell;
+
+/// The `records` setting for a document that is itself the record, or the array of them.
+const WHOLE: &str = ".";
+/// The keys of the objects that servers send in place of data, besides any that starts with "error".
+const COMPLAINTS: [&str; 2] = ["message", "detail"];
+const TRIMMINGS: [&str; 9] =
+    ["code", "status", "statuscode", "success", "ok", "type", "title", "request_id", "documentation_url"];
+
+pub struct Json {
+    pub records: Option<String>,
+    /// The column names of records that are arrays.
+    pub names: Option<Vec<String>>,
+    /// Said to be NDJSON.
+    pub by_line: bool,
+}
+
+impl Json {
+    pub fn decode(self, name: &str, text: Text) -> Result<Box<dyn Records>> {
+        let transcoded = text.transcoded;
+        let mut input = Input::new(name, text.into_reader());
+        let path = self.records.as_deref().map(|path| if path == WHOLE { "" } else { path });
+        let by_line = match (path, input.peek()?) {
+            (Some(""), first) => first == Some(b'{'),
+            (Some(_), _) => false,
+            (None, Some(b'[')) => self.by_line && self.names.is_some(),
+            (None, Some(b'{')) if self.by_line => true,
+            (None, Some(b'{')) => input.look(|scanner| scanner.value(0).and_then(|_| scanner.peek()))?.is_ok(),
+            (None, Some(_)) => refuse!("{name} is not JSON records: it starts with {}", input.excerpt(0)),
+            (None, None) => false,
+        };
+        Ok(Box::new(JsonRecords {
+            input,
+            walk: (!by_line).then(|| Walk::to(path.unwrap_or(""))),
+            vouched_for: path.is_some(),
+            names: self.names,
+            transcoded,
+            keys: Keys::new(),
+            count: 0,
+            record: Record::default(),
+        }))
+    }
+}
+
+struct JsonRecords {
+    input: Input,
+    /// `None` where the records simply follow one another.
+    walk: Option<Walk>,
+    /// The user has said where the records are.
+    vouched_for: bool,
+    names: Option<Vec<String>>,
+    transcoded: bool,
+    keys: Keys,
+    count: u64,
+    record: Record,
+}
+
+#[derive(Default)]
+struct Record {
+    raw: String,
+    /// Where it starts in the input's window.
+    offset: usize,
+    entries: Vec<Entry>,
+    /// By column. The range is in `rewritten` for an escaped string or an array, else in `raw`.
+    values: Vec<Option<(Kind, Range<usize>)>>,
+    rewritten: String,
+    /// The keys of the objects that enclose the entry being placed.
+    parents: Vec<usize>,
+    flaw: Option<String>,
+}
+
+impl JsonRecords {
+    /// Takes the next record's text. `None` if it is a line that is not JSON.
+    fn scan(&mut self) -> Result<Option<Kind>> {
+        let Self { input, record, .. } = self;
+        let (kind, length) = match input.look(|scanner| scanner.record(&mut record.entries))? {
+            Ok((kind, length)) => (Some(kind), length),
+            Err(fault @ Fault::Expected(..)) if self.walk.is_none() => {
+                record.flaw = Some(fault.to_string());
+                let line_end = |scanner: &mut Scanner| memchr::memchr(b'\n', scanner.bytes).ok_or(Fault::Short);
+                let Ok((length, _)) = input.look(line_end)? else { return Err(input.error(fault)) };
+                (None, length)
+            }
+            Err(fault) => return Err(input.error(fault)),
+        };
+        record.offset = input.window.start;
+        let text = str::from_utf8(&input.window.rest()[..length]).ok();
+        let Some(text) = text.filter(|text| !(self.transcoded && text.contains(char::REPLACEMENT_CHARACTER))) else {
+            refuse!("{} line {}: {NOT_TEXT}", input.name, input.line_at(record.offset));
+        };
+        record.raw.clear();
+        record.raw.push_str(text);
+        input.window.start += length;
+        Ok(kind)
+    }
+
+    /// A lone record with only the keys of an error message is one.
+    fn check_not_an_error(&self) -> Result<()> {
+        let keys = || self.keys.columns.iter().filter_map(|path| path.split('.').next()).map(str::to_lowercase);
+        let complains = |key: &String| key.starts_with("error") || COMPLAINTS.contains(&key.as_str());
+        if keys().any(|key| complains(&key)) && keys().all(|key| complains(&key) || TRIMMINGS.contains(&key.as_str())) {
+            let (name, raw) = (&self.input.name, quote(self.raw()));
+            refuse!("{name} holds what looks like an error: {raw}; if it is data, set records = \"{WHOLE}\"");
+        }
+        Ok(())
+    }
+}
+
+impl Record {
+    /// Puts each entry in its column. `names` stand for the keys of a record that is an array.
+    fn place(&mut self, keys: &mut Keys, names: &[String]) -> Scanned<()> {
+        let (mut previous, mut names) = (ROOT, names.iter());
+        self.parents.clear();
+        for entry in &self.entries {
+            self.parents.truncate(entry.depth);
+            let parent = self.parents.last().copied().unwrap_or(ROOT);
+            let written = match &self.raw[entry.key.clone()] {
+                "" => names.next().map_or("", String::as_str),
+                written => written,
+            };
+            previous = keys.find(parent, previous, written)?;
+            if entry.kind == Kind::Object {
+                self.parents.push(previous);
+            }
+            let Some(column) = keys.column(previous, entry.kind)? else { continue };
+            let (mut range, start) = (entry.value.clone(), self.rewritten.len());
+            if matches!(entry.kind, Kind::Array | Kind::Escaped) {
+                if let Err(why) = rewrite(&self.raw[range], &mut self.rewritten) {
+                    self.flaw = Some(format!("{} {why}", keys.columns[column]));
+                }
+                range = start..self.rewritten.len();
+            }
+            if self.values.len() <= column {
+                self.values.resize(column + 1, None);
+            }
+            if self.values[column].replace((entry.kind, range)).is_some() {
+                self.flaw = Some(format!("the record has the key {} twice", quote(&keys.columns[column])));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Appends an array without its spaces, or a string without its escapes.
+fn rewrite(json: &str, out: &mut String) -> std::result::Result<(), &'static str> {
+    if json.starts_with('[') {
+        scan::minify(json, out);
+        return Ok(());
+    }
+    let text: String = serde_json::from_str(json).map_err(|_| "has a \\u escape that is no character")?;
+    out.push_str(&text);
+    if text.contains('\0') { Err("has \\u0000, which a text column cannot hold") } else { Ok(()) }
+}
+
+impl Records for JsonRecords {
+    fn is_nested(&self) -> bool {
+        true
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        let more = match &mut self.walk {
+            Some(walk) => walk.next(&mut self.input)?,
+            None => self.input.peek()?.is_some(),
+        };
+        if !more {
+            if let (Some(flaw), []) = (self.flaw(), self.columns()) {
+                refuse!("{} has no records; at its end, {flaw}", self.input.name);
+            }
+            if self.count == 1 && !self.vouched_for {
+                self.check_not_an_error()?;
+            }
+            return Ok(false);
+        }
+        self.count += 1;
+        self.record.flaw = None;
+        self.record.values.fill(None);
+        self.record.rewritten.clear();
+        let names: Vec<_> = match (self.scan()?, &self.names) {
+            (None, _) => return Ok(true),
+            (Some(Kind::Object), _) => Vec::new(),
+            (Some(Kind::Array), Some(names))
+                if names.len() == self.record.entries.iter().filter(|entry| entry.depth == 0).count() =>
+            {
+                names.iter().map(|name| serde_json::Value::from(name.as_str()).to_string()).collect()
+            }
+            (Some(kind), _) => {
+                let hint =
+                    if kind == Kind::Array { "; to load an array, list each of its items in `names`" } else { "" };
+                self.record.flaw = Some(format!("{} is not a JSON object{hint}", quote(self.raw())));
+                return Ok(true);
+            }
+        };
+        match self.record.place(&mut self.keys, &names) {
+            Ok(()) => Ok(true),
+            Err(fault) => refuse!("{} {}: {fault}", self.input.name, self.place()),
+        }
+    }
+
+    fn columns(&self) -> &[String] {
+        &self.keys.columns
+    }
+
+    fn cell(&self, column: usize) -> Cell<'_> {
+        let Record { raw, rewritten, values, .. } = &self.record;
+        let Some(Some((kind, range))) = values.get(column).cloned() else { return Cell::Null };
+        match kind {
+            Kind::Null | Kind::Object => Cell::Null,
+            Kind::True | Kind::False => Cell::Boolean(kind == Kind::True),
+            Kind::Whole => raw[range.clone()].parse().map_or_else(|_| Cell::Decimal(&raw[range]), Cell::Integer),
+            Kind::Fraction => number_cell(&raw[range]),
+            Kind::Word => Cell::Spelled(&raw[range]),
+            Kind::String => string_cell(&raw[range.start + 1..range.end - 1]),
+            Kind::Escaped => string_cell(&rewritten[range]),
+            Kind::Array => Cell::Text(&rewritten[range]),
+        }
+    }
+
+    fn cell_as_written(&self, column: usize) -> Cell<'_> {
+        match self.record.values.get(column) {
+            Some(Some((Kind::Whole | Kind::Fraction, range))) => Cell::Text(&self.record.raw[range.clone()]),
+            _ => self.cell(column),
+        }
+    }
+
+    fn place(&self) -> String {
+        let line = self.input.line_at(self.record.offset);
+        if self.walk.is_some() { format!("line {line}, record {}", self.count) } else { format!("line {line}") }
+    }
+
+    fn raw(&self) -> &str {
+        &self.record.raw
+    }
+
+    fn flaw(&self) -> Option<String> {
+        self.record.flaw.clone()
+    }
+}

@@ -1,0 +1,163 @@
+//! `etld load`: the `load` step with no config file, run in this process.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::{Invocation, failed, print, print_json};
+use crate::base::schedule::{self, Schedule};
+use crate::base::{Location, StepError, clock, logging, redact, text};
+use crate::config::{self, ConfigTable, Keys, Settings};
+use crate::db::receipts::Receipt;
+use crate::engine::operations::{OperationError, Result};
+use crate::engine::runner;
+use crate::load::{Commit, Loaded};
+use crate::step::{AttemptSetup, Context, StepReport};
+use crate::steps::load::LoadStep;
+
+#[derive(Args)]
+pub struct LoadArgs {
+    /// A file, a pattern in quotes, a URL, or - for standard input
+    source: String,
+    /// The table; it is made if it is missing
+    #[arg(long, value_name = "TABLE")]
+    into: String,
+    /// The columns that identify a row
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    key: Vec<String>,
+    /// [default: upsert with a key, else append]
+    #[arg(long, value_parser = ["append", "upsert", "replace"])]
+    mode: Option<String>,
+    /// sqlite:PATH or postgres://… [default: the config's, else data/etl.db]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Any other key of a load step, such as max_rejects=5, date_order=dmy or columns.zip=text
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Do everything but commit, and show the columns
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl LoadArgs {
+    pub(super) async fn execute(self, invocation: &Invocation) -> Result<()> {
+        let (dir, table) = (std::env::current_dir().map_err(failed)?, self.keys()?);
+        let step = Keys::new(&table, &dir)
+            .read_all(|keys| LoadStep::read(keys, true))
+            .map_err(|error| OperationError::Usage(error.to_string()))?;
+        let database = self.location(invocation, &dir)?;
+        // A dry run makes no file where there was none.
+        let is_absent = self.dry_run && database.file().is_some_and(|file| !file.exists());
+        let scratch = is_absent.then(tempfile::tempdir).transpose().map_err(failed)?;
+        let stand_in = scratch.as_ref().map(|folder| Location::Sqlite(folder.path().join("dry-run.db")));
+
+        let report = Arc::new(Mutex::new(StepReport::default()));
+        let collected = report.clone();
+        let context = Context::new(setup(stand_in.unwrap_or(database.clone())), move |event| {
+            drop(collected.lock().unwrap_or_else(PoisonError::into_inner).absorb(event))
+        });
+        let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}").expect("a valid template");
+        let (bar, began) = (ProgressBar::no_length().with_style(style), Instant::now());
+        logging::keep_below(&bar);
+        let loaded = step.load(&context, if self.dry_run { Commit::Never } else { Commit::Plain }).await;
+        bar.finish_and_clear();
+
+        let report = report.lock().unwrap_or_else(PoisonError::into_inner);
+        match loaded {
+            Ok(loaded) if self.json => print_json(&self.counts(&loaded)),
+            Ok(loaded) => {
+                let (rows, breakdown) =
+                    (text::count(report.rows.unwrap_or(0), "row"), report.breakdown.as_deref().unwrap_or_default());
+                print(format!(
+                    "{}: {rows} ({breakdown}) · {} · {database}",
+                    self.into,
+                    text::duration(began.elapsed())
+                ));
+                report.notes.iter().chain(&report.warnings).for_each(print);
+                if self.dry_run {
+                    print(format!("columns: {}\nThis was a dry run: nothing was written.", loaded.columns.join(", ")));
+                }
+            }
+            Err(StepError::NoData(reason)) if self.json => {
+                print_json(&json!({"status": "no_data", "message": redact::scrub(&reason)}))
+            }
+            Err(no_data @ StepError::NoData(_)) => print(no_data.to_string()),
+            Err(error) => {
+                return Err(OperationError::Failed(format!(
+                    "{error}\nNothing was written. To give a setting here: --set KEY=VALUE"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn counts(&self, Loaded { written, rejects, .. }: &Loaded) -> serde_json::Value {
+        json!({
+            "status": "ok", "rows": written.rows() + rejects.count, "new": written.new, "changed": written.changed,
+            "unchanged": written.unchanged, "repeated": written.repeated, "rejected": rejects.count,
+            "added_columns": written.added, "dry_run": self.dry_run,
+        })
+    }
+
+    /// The step that the arguments stand for.
+    fn keys(&self) -> Result<ConfigTable> {
+        let mut keys = ConfigTable::from_iter([
+            ("from".into(), self.source.clone().into()),
+            ("into".into(), self.into.clone().into()),
+        ]);
+        keys.extend((!self.key.is_empty()).then(|| ("key".into(), self.key.iter().map(|name| name.trim()).collect())));
+        keys.extend(self.mode.clone().map(|mode| ("mode".into(), mode.into())));
+        // The user has just named the file, so only a process that still has it open makes it wait.
+        if !self.source.contains("://") && !self.source.starts_with("sqlite:") && self.source != "-" {
+            keys.insert("settle".into(), "1ms".into());
+        }
+        for setting in &self.set {
+            let (key, value) = setting
+                .split_once('=')
+                .ok_or_else(|| OperationError::Usage(format!("--set {setting} has no value; write KEY=VALUE")))?;
+            let value = config::parse_value(value);
+            match key.trim().split_once('.') {
+                None => drop(keys.insert(key.trim().to_owned(), value)),
+                Some((outer, inner)) => {
+                    let table = keys.entry(outer).or_insert_with(|| ConfigTable::new().into()).as_object_mut();
+                    table
+                        .ok_or_else(|| OperationError::Usage(format!("--set {outer} is not a table")))?
+                        .insert(inner.to_owned(), value);
+                }
+            }
+        }
+        Ok(keys)
+    }
+
+    fn location(&self, invocation: &Invocation, dir: &Path) -> Result<Location> {
+        match &self.database {
+            Some(path) if !path.contains(':') => Ok(Location::Sqlite(dir.join(path))),
+            Some(url) => {
+                redact::register_url_passwords(url);
+                Location::parse(url, dir).map_err(|cause| OperationError::Usage(format!("--database {cause}")))
+            }
+            None if invocation.is_named || invocation.path.exists() => Ok(invocation.settings()?.database),
+            None => Ok(Settings::without_file(dir)?.database),
+        }
+    }
+}
+
+fn setup(database: Location) -> AttemptSetup {
+    let daily = Schedule::parse(schedule::DEFAULT, chrono_tz::UTC).expect("the default schedule");
+    AttemptSetup {
+        receipt: Receipt { pipeline: String::new(), run_id: 0, run: String::new(), part: String::new() },
+        values: runner::values_at(&daily, clock::now()),
+        attempt: 1,
+        previous_rows: None,
+        timeout: Duration::from_secs(600),
+        data_dir: std::env::temp_dir(),
+        database,
+    }
+}

@@ -1,0 +1,133 @@
+//! `etld run` and `etld resume`.
+
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use chrono::NaiveDate;
+use clap::Args;
+
+use super::{Invocation, exit_code, failed, print, print_json};
+use crate::base::os::signals::Signals;
+use crate::engine::operations::inspect::RunView;
+use crate::engine::operations::launch::{self, Start};
+use crate::engine::operations::{OperationError, Result};
+use crate::engine::runner::{EndedRun, Services};
+use crate::engine::supervisor::SupervisorLink;
+use crate::ledger::Ledger;
+use crate::notify::channels::telegram::TelegramChat;
+use crate::notify::outbox::Outbox;
+use crate::step::pipeline::Project;
+
+const SEND_PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// May be left out when there is only one
+    pipeline: Option<String>,
+    /// The run's run_date [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", value_parser = parse_date)]
+    date: Option<NaiveDate>,
+    /// Run this step only
+    #[arg(long)]
+    step: Option<String>,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    /// The run's id [default: the latest that failed]
+    run: Option<i64>,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+#[derive(Args)]
+pub struct OutputArgs {
+    /// Send nothing to Telegram
+    #[arg(long)]
+    pub no_notify: bool,
+    /// Print JSON instead of the summary
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl RunArgs {
+    pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
+        let work = async |services: &Services, project: &Project| {
+            let pipeline = project.choose(self.pipeline.as_deref())?.clone();
+            Ok(self.output.show(&Start::New { pipeline, date: self.date, only: self.step }.execute(services).await?))
+        };
+        self.output.serve(invocation, work).await
+    }
+}
+
+impl ResumeArgs {
+    pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
+        let work = async |services: &Services, project: &Project| {
+            Ok(self
+                .output
+                .show(&launch::to_resume(&services.ledger, project, self.run).await?.execute(services).await?))
+        };
+        self.output.serve(invocation, work).await
+    }
+}
+
+impl OutputArgs {
+    fn show(&self, ended: &EndedRun) -> bool {
+        if self.json {
+            print_json(&RunView::from(&ended.run))
+        } else {
+            print(ended.summary.to_text())
+        }
+        ended.run.status.is_good()
+    }
+
+    /// Does `work`, which says whether it went well, with a sender beside it.
+    pub(super) async fn serve(
+        &self,
+        invocation: &Invocation,
+        work: impl AsyncFnOnce(&Services, &Project) -> Result<bool>,
+    ) -> Result<ExitCode> {
+        let (link, signals) = (SupervisorLink::open().map_err(failed)?, Signals::listen().map_err(failed)?);
+        let project = invocation.project()?;
+        link.beat(&project.settings.daemon);
+        let ledger = Rc::new(Ledger::new(project.settings.ledger.clone()));
+        let outbox = Rc::new(Outbox::new(if self.no_notify { None } else { TelegramChat::from_environment()? }, false));
+        outbox.attach(ledger.clone());
+        let services =
+            Services { settings: project.settings.clone(), ledger, outbox: outbox.clone(), stop: signals.stop };
+        let sender = outbox.clone();
+        tokio::task::spawn_local(async move { sender.serve().await });
+
+        let result = work(&services, &project).await;
+        if let Err(OperationError::Ledger(error)) = &result {
+            outbox.report_ledger_failure(error);
+        }
+        if !matches!(result, Err(OperationError::Usage(_) | OperationError::AlreadyRunning(_))) {
+            let stopped = async {
+                services.stop.cancelled().await;
+                outbox.drained(project.settings.daemon.stop_grace / 4, false).await
+            };
+            let sent = tokio::select! {
+                sent = outbox.drained(SEND_PATIENCE, true) => sent,
+                sent = stopped => sent,
+            };
+            if !sent {
+                tracing::warn!("the summary has not been sent yet; it stays queued for the daemon or the next run");
+            }
+        }
+        services.ledger.close().await;
+        result.map(exit_code)
+    }
+}
+
+pub(super) fn parse_date(text: &str) -> std::result::Result<NaiveDate, String> {
+    let date = text
+        .replace('/', "-")
+        .parse::<NaiveDate>()
+        .ok()
+        .filter(|date| (1000..=9999).contains(&chrono::Datelike::year(date)));
+    date.ok_or_else(|| "write a date as year-month-day, such as 2027-01-31".to_owned())
+}

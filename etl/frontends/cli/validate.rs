@@ -1,0 +1,21 @@
+//! `etld validate`.
+
+use super::{Invocation, print};
+use crate::base::{clock, text};
+use crate::engine::operations::Result;
+use crate::notify::channels::telegram::TelegramChat;
+
+pub(super) fn execute(invocation: &Invocation) -> Result<()> {
+    let project = invocation.project()?;
+    TelegramChat::from_environment()?;
+    invocation.plugins.frontends.iter().try_for_each(|frontend| frontend.check(&project.settings))?;
+    print(format!("{} is valid", invocation.path.display()));
+    let now = clock::now();
+    for pipeline in &project.pipelines {
+        let when = pipeline.schedule.after(now).map_or("runs only on request".to_owned(), |slot| {
+            format!("next run {}", pipeline.schedule.readable(slot, now))
+        });
+        print(format!("{}: {}, {when}", pipeline.name, text::count(pipeline.steps.len(), "step")));
+    }
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! The services that messages are sent to, a file for each.
+
+pub mod telegram;

@@ -1,0 +1,52 @@
+//! The wording of what etld says outside a run's own steps.
+
+use crate::base::clock::{self, Timestamp};
+use crate::base::schedule::MOST_COUNTED;
+use crate::base::text;
+use crate::ledger::{KnownReceipt, MissReason, Missed, Run};
+
+/// Starts the warning that turns a summary into an alarm.
+const LOST_DATA: &str = "🚨";
+
+pub fn has_lost_data(run: &Run) -> bool {
+    run.detail.warnings.iter().any(|warning| warning.starts_with(LOST_DATA))
+}
+
+pub fn lost_data(known: &KnownReceipt) -> String {
+    format!(
+        "{LOST_DATA} {} no longer holds what run {} committed on {}. It was rolled back, replaced, or its volume is not mounted. \
+         Files and cursors follow the database, so load steps read again what they still can.",
+        known.database,
+        known.receipt.run_id,
+        clock::readable(known.written_at)
+    )
+}
+
+/// A range of missed slots, such as `3 slots from … to …, while etld was not running`.
+pub fn missed(first: Timestamp, missed: &Missed) -> String {
+    let range = format!("from {} to {}", clock::readable(first), clock::readable(missed.last));
+    let slots = match missed.count {
+        Some(1) => format!("the slot of {}", clock::readable(first)),
+        Some(count) => format!("{} {range}", text::count(count, "slot")),
+        None => format!("more than {} {range}", text::count(MOST_COUNTED, "slot")),
+    };
+    let reason = match missed.reason {
+        MissReason::Down => "etld was not running, or the machine was asleep",
+        MissReason::Overlap => "an earlier run was still going",
+        MissReason::Paused => "the pipeline was paused",
+    };
+    format!("{slots}: {reason}")
+}
+
+/// Why a run did not end well, in a line.
+pub fn cause(run: &Run) -> String {
+    match (&run.detail.missed, super::summary::culprit(run)) {
+        (Some(range), _) => missed(run.detail.values.slot, range),
+        (None, Some(step)) => format!(
+            "{}: {}",
+            step.name,
+            step.message.as_deref().and_then(|text| text.lines().next()).unwrap_or_default()
+        ),
+        (None, None) => String::new(),
+    }
+}

@@ -1,0 +1,166 @@
+//! Gets every message to Telegram.
+//!
+//! A message is stored in the transaction that it is about, and leaves the queue only after
+//! Telegram has accepted it. A crash in between repeats it; that is the price of never losing one.
+
+pub mod backlog;
+mod files;
+mod sender;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+pub use sender::{backoff, moved_note};
+
+use super::channels::telegram::TelegramChat;
+use crate::base::clock;
+use crate::base::message::{Message, Weight};
+use crate::db::{DatabaseError, Result};
+use crate::ledger::{Ledger, Queue, Session};
+
+const MAX_DIRECT: usize = 20;
+/// A lock or a database restart is ridden out in silence for this long.
+const LEDGER_PATIENCE: Duration = Duration::from_secs(45);
+/// A disk at its brim fails and recovers by turns.
+const LEDGER_ALERT_GAP: Duration = Duration::from_secs(3600);
+
+pub struct Outbox {
+    /// There is none while the config cannot be read.
+    ledger: RefCell<Option<Rc<Ledger>>>,
+    queue: Queue,
+    telegram: Option<TelegramChat>,
+    /// Whether messages are logged as well. A command prints its own.
+    logs: bool,
+    /// Messages that cannot wait for the ledger, with when they were made.
+    direct: RefCell<VecDeque<(clock::Timestamp, Message)>>,
+    wake: Notify,
+    sender: sender::SenderState,
+    ledger_failing_since: Cell<Option<Instant>>,
+    ledger_alerted_at: Cell<Option<Instant>>,
+    ledger_believed_failing: Cell<bool>,
+}
+
+impl Outbox {
+    pub fn new(telegram: Option<TelegramChat>, logs: bool) -> Self {
+        Self {
+            ledger: RefCell::default(),
+            queue: Queue::ALERTS,
+            telegram,
+            logs,
+            direct: RefCell::default(),
+            wake: Notify::new(),
+            sender: sender::SenderState::default(),
+            ledger_failing_since: Cell::default(),
+            ledger_alerted_at: Cell::default(),
+            ledger_believed_failing: Cell::default(),
+        }
+    }
+
+    /// For a queue of replies, which are never logged and never folded.
+    pub fn for_replies(queue: Queue, telegram: TelegramChat) -> Self {
+        Self { queue, ..Self::new(Some(telegram), false) }
+    }
+
+    pub fn attach(&self, ledger: Rc<Ledger>) {
+        self.ledger.replace(Some(ledger));
+    }
+
+    pub fn telegram(&self) -> Option<&TelegramChat> {
+        self.telegram.as_ref()
+    }
+
+    /// Commits the transaction with `messages` in it. With no token nothing is queued.
+    pub async fn commit(&self, mut session: Session<'_>, messages: Vec<Message>) -> Result<()> {
+        let messages: Vec<Message> = messages.into_iter().map(Message::scrubbed).collect();
+        for message in messages.iter().filter(|_| self.telegram.is_some()) {
+            session.enqueue(self.queue, message.clone()).await?;
+        }
+        session.commit().await?;
+        messages.iter().for_each(|message| self.log(message));
+        // A reply can be a file alone.
+        if !messages.is_empty() || self.queue != Queue::ALERTS {
+            self.wake.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Queues a message on its own, or failing that sends it directly.
+    pub async fn post(&self, message: Message) {
+        let ledger = self.ledger.borrow().clone();
+        if let Some(ledger) = ledger
+            && let Ok(session) = ledger.write().await
+            && self.commit(session, vec![message.clone()]).await.is_ok()
+        {
+            return;
+        }
+        self.post_directly(message);
+    }
+
+    /// Sends without the ledger. The message is tried for as long as this process lives.
+    pub fn post_directly(&self, message: Message) {
+        let message = message.scrubbed();
+        self.log(&message);
+        let mut direct = self.direct.borrow_mut();
+        if self.telegram.is_some() && direct.len() < MAX_DIRECT {
+            direct.push_back((clock::now(), message));
+            self.wake.notify_one();
+        }
+    }
+
+    /// Tells the user, once, that the ledger cannot be written.
+    pub fn ledger_failed(&self, error: &DatabaseError) {
+        let since = self.ledger_failing_since.get().unwrap_or_else(|| {
+            tracing::error!("the ledger cannot be written, and etld keeps trying: {error}");
+            Instant::now()
+        });
+        self.ledger_failing_since.set(Some(since));
+        let lasting = !error.is_transient() || since.elapsed() > LEDGER_PATIENCE;
+        if lasting {
+            self.report_ledger_failure(error);
+        }
+    }
+
+    /// The same, without waiting to see whether it clears.
+    pub fn report_ledger_failure(&self, error: &DatabaseError) {
+        if self
+            .ledger_alerted_at
+            .get()
+            .is_none_or(|at| !self.ledger_believed_failing.get() && at.elapsed() > LEDGER_ALERT_GAP)
+        {
+            self.ledger_alerted_at.set(Some(Instant::now()));
+            self.ledger_believed_failing.set(true);
+            let advice = format!(
+                "{error}\nNo step starts until this clears. Check the free space, the data folder's owner, and the database; `etld doctor` helps."
+            );
+            self.post_directly(Message {
+                weight: Weight::Failure,
+                ..Message::alert("🚨 etld cannot write its ledger", advice)
+            });
+        }
+    }
+
+    pub fn ledger_worked(&self) {
+        if self.ledger_failing_since.take().is_some() {
+            tracing::info!("the ledger can be written again");
+        }
+        if self.ledger_believed_failing.take() {
+            self.post_directly(Message::new(Weight::Notable, "✅ etld can write its ledger again, and work goes on"));
+        }
+    }
+
+    fn log(&self, message: &Message) {
+        match message.weight {
+            _ if !self.logs => {}
+            Weight::Routine | Weight::Notable => tracing::info!("{}", message.to_text()),
+            _ => tracing::warn!("{}", message.to_text()),
+        }
+    }
+
+    pub fn is_logging(&self) -> bool {
+        self.logs
+    }
+}

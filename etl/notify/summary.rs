@@ -1,0 +1,183 @@
+//! A run as a message, and whether that message is sent.
+
+use std::time::Duration;
+
+use super::notices;
+use crate::base::clock::{self, Timestamp};
+use crate::base::message::{Message, Style, Weight};
+use crate::base::schedule::Schedule;
+use crate::base::text;
+use crate::ledger::{Run, RunStatus, StepRecord, StepStatus, Trigger};
+
+/// A run that starts this long after its slot says that it was caught up.
+const LATE: Duration = Duration::from_secs(60);
+
+/// A button under a failure's summary.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Button {
+    /// The run, and when it ended: once it has been resumed, the button no longer matches it.
+    Resume(i64, i64),
+    Logs(i64),
+}
+
+impl Button {
+    pub fn resume(run: &Run) -> Self {
+        Self::Resume(run.id, run.ended_at.map_or(0, |end| end.timestamp_millis()))
+    }
+
+    pub fn parse(data: &str) -> Option<Self> {
+        match data.split(' ').collect::<Vec<_>>()[..] {
+            ["resume", id, end] => Some(Self::Resume(id.parse().ok()?, end.parse().ok()?)),
+            ["logs", id] => Some(Self::Logs(id.parse().ok()?)),
+            _ => None,
+        }
+    }
+
+    pub fn labelled(self) -> (String, String) {
+        match self {
+            Self::Resume(id, end) => ("Resume".to_owned(), format!("resume {id} {end}")),
+            Self::Logs(id) => ("Logs".to_owned(), format!("logs {id}")),
+        }
+    }
+}
+
+/// The summary of a run, without what comes next.
+pub fn of(run: &Run) -> Message {
+    let subject = subject(run);
+    let headline = format!("{subject} · {} · {}", run.detail.values.run_date, text::duration(run.detail.elapsed));
+    let weight = match run.status {
+        RunStatus::Failed | RunStatus::Interrupted => Weight::Failure,
+        RunStatus::Cancelled | RunStatus::Missed => Weight::Warning,
+        _ if has_warnings(run) => Weight::Warning,
+        _ => Weight::Routine,
+    };
+    let mut message =
+        Message { subject, more: Some(format!("etld logs {}", run.id)), ..Message::new(weight, headline) };
+    for warning in &run.detail.warnings {
+        message.push(Weight::Failure, Style::Line, warning);
+    }
+    // Checks that passed and reports, which speak for themselves, share a line.
+    let is_brief =
+        |step: &StepRecord| step.status == StepStatus::Ok && step.report.is_brief && step.report.warnings.is_empty();
+    for (position, steps) in run.steps.chunk_by(|a, b| is_brief(a) && is_brief(b)).enumerate() {
+        let style = if position == 0 { Style::Paragraph } else { Style::Line };
+        match steps {
+            [step] if !is_brief(step) => add_step(&mut message, step, style),
+            _ => message.push(
+                Weight::Routine,
+                style,
+                format!("✅ {}", steps.iter().map(|step| step.name.as_str()).collect::<Vec<_>>().join(", ")),
+            ),
+        }
+    }
+    for step in run.steps.iter().filter(|step| step.status == StepStatus::Ok) {
+        for section in &step.report.sections {
+            message.push(Weight::Notable, Style::Paragraph, &section.title);
+            message.push(Weight::Notable, Style::Monospace, &section.table);
+        }
+    }
+    message
+}
+
+/// Adds what the user can do and expect. `goes_on` says that the run will resume by itself.
+pub fn add_footer(message: &mut Message, run: &Run, schedule: &Schedule, goes_on: bool, now: Timestamp) {
+    let late = run.slot().filter(|slot| clock::between(*slot, run.started_at) > LATE);
+    let lines = [
+        late.map(|slot| format!("Caught up: it was due {}", schedule.readable(slot, now))),
+        (run.detail.trigger == Trigger::FirstStart).then(|| "This run was made on first start".to_owned()),
+        goes_on.then(|| "It goes on when etld starts again".to_owned()),
+        run.status.is_resumable().then(|| format!("To go on: etld resume {}", run.id)),
+        schedule.after(now).map(|slot| format!("Next run {}", schedule.readable(slot, now))),
+    ];
+    message.push_paragraph(Weight::Essential, lines.into_iter().flatten());
+}
+
+pub fn mark(status: RunStatus) -> &'static str {
+    match status {
+        RunStatus::Running => "⏳",
+        RunStatus::Ok => "✅",
+        RunStatus::NoData => "➖",
+        RunStatus::Failed => "❌",
+        RunStatus::Interrupted | RunStatus::Missed => "⚠️",
+        RunStatus::Cancelled => "🛑",
+    }
+}
+
+fn has_warnings(run: &Run) -> bool {
+    run.warnings().next().is_some()
+}
+
+/// The first step that ended as the run did, if it ended badly.
+pub fn culprit(run: &Run) -> Option<&StepRecord> {
+    let wanted = match run.status {
+        RunStatus::Failed => StepStatus::Failed,
+        RunStatus::Interrupted => StepStatus::Interrupted,
+        RunStatus::Cancelled => StepStatus::Cancelled,
+        _ => return None,
+    };
+    run.steps.iter().find(|step| step.status == wanted)
+}
+
+fn subject(run: &Run) -> String {
+    let what = match run.status {
+        RunStatus::Running => "is running",
+        RunStatus::Ok => "ok",
+        RunStatus::NoData => "had no data",
+        RunStatus::Failed => "failed",
+        RunStatus::Interrupted => "was interrupted",
+        RunStatus::Cancelled => "was cancelled",
+        RunStatus::Missed => "was missed",
+    };
+    let place = culprit(run).map(|step| format!(" at {}", step.name)).unwrap_or_default();
+    let only = run.detail.only.as_ref().map(|step| format!(" ({step} only)")).unwrap_or_default();
+    let (mark, caveat) = if notices::has_lost_data(run) {
+        ("🚨", ", and the database lost data")
+    } else if run.status.is_good() && has_warnings(run) {
+        ("⚠️", ", with a warning")
+    } else {
+        (mark(run.status), "")
+    };
+    format!("{mark} {}{only} {what}{place}{caveat}", run.pipeline)
+}
+
+fn add_step(message: &mut Message, step: &StepRecord, style: Style) {
+    let report = &step.report;
+    let cause = step.message.as_deref().unwrap_or_default();
+    let (cause, more) = cause.split_once('\n').unwrap_or((cause, ""));
+    let rows = report.rows.map(|rows| {
+        let breakdown = report.breakdown.as_ref().map(|breakdown| format!(" ({breakdown})")).unwrap_or_default();
+        format!("{}{breakdown}", text::count(rows, "row"))
+    });
+    let attempts = (step.attempts > 1).then(|| text::count(step.attempts, "attempt"));
+    let (mark, weight, facts) = match step.status {
+        StepStatus::Ok => ("✅", Weight::Routine, [rows, Some(text::duration(step.elapsed)), attempts]),
+        StepStatus::NoData => ("➖", Weight::Notable, [Some(format!("no data: {cause}")), None, attempts]),
+        StepStatus::Failed => ("❌", Weight::Failure, [Some(cause.to_owned()), rows, attempts]),
+        StepStatus::Interrupted => ("⚠️", Weight::Failure, [Some(cause.to_owned()), rows, attempts]),
+        StepStatus::Cancelled => ("🛑", Weight::Failure, [Some("cancelled".to_owned()), rows, attempts]),
+        StepStatus::Skipped => ("⏭", Weight::Routine, [Some("skipped".to_owned()), None, None]),
+        StepStatus::Running => ("⏳", Weight::Notable, [Some("running".to_owned()), rows, attempts]),
+        StepStatus::Waiting => ("⏳", Weight::Notable, [Some(format!("will try again: {cause}")), None, attempts]),
+        StepStatus::Pending => return,
+    };
+    let failed = weight == Weight::Failure;
+    // What is said under a step needs the step's own line to make sense.
+    let weight = match report {
+        _ if !report.warnings.is_empty() => weight.max(Weight::Warning),
+        _ if !report.notes.is_empty() => weight.max(Weight::Notable),
+        _ => weight,
+    };
+    let facts: Vec<String> = facts.into_iter().flatten().collect();
+    message.push(weight, style, format!("{mark} {}  {}", step.name, facts.join(" · ")));
+    message.push(weight.min(Weight::Evidence), Style::Detail, more);
+    message.push(Weight::Notable, Style::Detail, report.notes.join("\n"));
+    for warning in &report.warnings {
+        message.push(Weight::Warning, Style::Detail, format!("⚠️ {warning}"));
+    }
+    if failed {
+        for section in &report.sections {
+            message.push(Weight::Evidence, Style::Monospace, &section.table);
+        }
+        message.push(Weight::Evidence, Style::Tail, report.tail.join("\n"));
+    }
+}
