@@ -230,7 +230,7 @@ impl Supervisor {
     /// Reaps every child that has ended, and returns the status of `child` if it is among them.
     fn reap(&mut self, child: Option<Pid>) -> Option<ExitStatus> {
         let mut found = None;
-        while let Some((pid, status)) = os::reap_any(false) {
+        while let Some((pid, status)) = os::reap_ended_child() {
             self.messenger.take_if(|messenger| *messenger == pid);
             found = found.or((Some(pid) == child).then_some(status));
         }

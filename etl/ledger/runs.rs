@@ -299,12 +299,13 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Frees the slots after `now`, which a clock that was ahead called missed or, `with_claims`, let run.
-    /// The runs stay in the history.
-    pub async fn release_slots_after(&mut self, now: Timestamp, with_claims: bool) -> Result<()> {
-        if with_claims {
-            self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await?;
-        }
+    /// Lets the slots after `now`, which ran under a clock that was ahead, run again. The runs stay in the history.
+    pub async fn release_claims_after(&mut self, now: Timestamp) -> Result<()> {
+        self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await.map(drop)
+    }
+
+    /// Takes back the record that slots after `now` were missed, which a clock that was ahead has made.
+    pub async fn erase_misses_after(&mut self, now: Timestamp) -> Result<()> {
         for mut run in self.runs("WHERE status = 'missed' AND ended_at > $1", &[stamp(now).into()]).await? {
             if run.detail.values.slot > now {
                 self.execute("DELETE FROM runs WHERE id = $1", &[run.id.into()]).await?;

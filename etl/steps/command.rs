@@ -161,7 +161,7 @@ fn run_to_end(command: &mut Command) -> Result<ExitStatus, StepError> {
         .map_err(|error| StepError::Retryable(error.to_string()))?;
     os::tie_to_this_thread(command);
     let pid = command.spawn().map_err(|error| cannot_start(command, &error))?.id();
-    let mut ended = std::iter::from_fn(|| os::reap_any(true));
+    let mut ended = std::iter::from_fn(os::wait_for_any_child);
     let status = ended.find(|(child, _)| child.as_raw() as u32 == pid).map(|(_, status)| status);
     if stopped.load(Ordering::SeqCst) {
         ended.for_each(drop);

@@ -95,7 +95,7 @@ fn attach(context: &Context, caption: &str, extension: &str, bytes: Vec<u8>) {
 pub fn section(title: String, rows: &QueryResult, rounded: bool) -> ReportTable {
     let mut cells = vec![rows.columns.iter().map(|name| text(name)).collect::<Vec<_>>()];
     cells.resize(rows.first.len() + 1, Vec::new());
-    let mut numeric = Vec::new();
+    let mut alignment = Vec::new();
     for (column, name) in rows.columns.iter().enumerate() {
         let numbers: Vec<f64> = rows.first.iter().filter_map(|row| row[column].as_real()).collect();
         let style = (rounded && !is_label(name)).then(|| NumberStyle::of(name, &numbers));
@@ -107,9 +107,9 @@ pub fn section(title: String, rows: &QueryResult, rounded: bool) -> ReportTable 
                     .unwrap_or_else(|| text(&row[column].to_string())),
             );
         }
-        numeric.push(!numbers.is_empty());
+        alignment.push(if numbers.is_empty() { table::Align::Left } else { table::Align::Right });
     }
-    let mut table = table::for_phone(&cells, &numeric);
+    let mut table = table::for_phone(&cells, &alignment);
     let more = rows.total - rows.first.len() as u64;
     if more > 0 {
         table.push_str(&format!("\n… and {}", text::count(more, "more row")));

@@ -72,12 +72,21 @@ pub fn tie_to_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
 }
 
-/// Collects any one child that has ended. Only a process that does all its own waiting may call it.
-pub fn reap_any(block: bool) -> Option<(Pid, ExitStatus)> {
+/// Waits until any child has ended, and collects it. Only a process that does all its own waiting may call it.
+pub fn wait_for_any_child() -> Option<(Pid, ExitStatus)> {
+    wait_pid(0)
+}
+
+/// The same, but only for a child that has ended already.
+pub fn reap_ended_child() -> Option<(Pid, ExitStatus)> {
+    wait_pid(nix::libc::WNOHANG)
+}
+
+fn wait_pid(options: i32) -> Option<(Pid, ExitStatus)> {
     let mut status = 0;
     loop {
         // SAFETY: `status` outlives the call. nix's wrapper would lose a death by a real-time signal.
-        match unsafe { nix::libc::waitpid(-1, &mut status, if block { 0 } else { nix::libc::WNOHANG }) } {
+        match unsafe { nix::libc::waitpid(-1, &mut status, options) } {
             -1 if Errno::last() == Errno::EINTR => {}
             ..=0 => return None,
             pid => return Some((Pid::from_raw(pid), ExitStatus::from_raw(status))),

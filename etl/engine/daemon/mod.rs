@@ -29,7 +29,7 @@ use crate::base::os::signals::Signals;
 use crate::base::{clock, faults, logging, text};
 use crate::ledger::Ledger;
 use crate::notify::channels::telegram::TelegramChat;
-use crate::notify::outbox::Outbox;
+use crate::notify::outbox::{GiveUp, Outbox};
 use crate::step::Registry;
 use crate::step::pipeline::Project;
 
@@ -77,7 +77,7 @@ pub async fn main(
     let telegram = TelegramChat::from_environment();
     let source =
         reload::ConfigWatcher::new(path, registry, frontends.clone(), signals.reload, telegram.as_ref().err().cloned());
-    let outbox = Rc::new(Outbox::new(telegram.unwrap_or(None), true));
+    let outbox = Rc::new(Outbox::with_logging(telegram.unwrap_or(None)));
     tasks::keep_alive("sender", outbox.clone(), async |outbox| outbox.serve().await);
 
     let Some(project) = stop.run_until_cancelled(source.wait_for_good(&outbox, &link)).await else { return Ok(()) };
@@ -219,7 +219,7 @@ impl Daemon {
         if let Err(error) = self.registration.leave(&self.ledger).await {
             tracing::warn!("the ledger did not take note of this stop: {error}");
         }
-        if !self.outbox.drained(deadline - Instant::now(), false).await {
+        if !self.outbox.flush(deadline - Instant::now(), GiveUp::OnAnyFailure).await {
             tracing::warn!("messages stay queued until the next start");
         }
         for frontend in &self.frontends {

@@ -231,7 +231,10 @@ impl Daemon {
                 }
             }
             ClockVerdict::Corrected(reached) => {
-                pass.session.release_slots_after(now, reached - now >= REPEATS_SLOTS).await?;
+                if reached - now >= REPEATS_SLOTS {
+                    pass.session.release_claims_after(now).await?;
+                }
+                pass.session.erase_misses_after(now).await?;
                 for (name, mut state) in pass.session.pipelines().await? {
                     state.accounted = state.accounted.map(|(schedule, accounted)| (schedule, accounted.min(now)));
                     state.last_success = state.last_success.filter(|success| *success <= now);

@@ -15,26 +15,28 @@ pub async fn cancel(session: &mut Session<'_>, pipeline: &str) -> Result<Option<
     Ok(run)
 }
 
-/// Returns what to tell the user. Slots that pass during a pause are never caught up.
-pub async fn set_paused(session: &mut Session<'_>, name: &str, paused: bool) -> Result<String> {
+/// Skips the pipeline's slots from now on. Returns what to tell the user.
+pub async fn pause(session: &mut Session<'_>, name: &str) -> Result<String> {
     let mut state = session.pipeline(name).await?;
-    if state.paused_at.is_some() == paused {
-        return Ok(format!("{name} was {} paused", if paused { "already" } else { "not" }));
+    if state.paused_at.is_some() {
+        return Ok(format!("{name} was already paused"));
     }
-    let now = clock::now();
-    let mut earlier = String::new();
-    if let Some(paused_at) = state.paused_at {
-        if let Some((first, missed)) = slots::miss_until(session, name, &mut state, paused_at, MissReason::Down).await?
-        {
-            earlier = format!("\nBefore the pause it missed {}", crate::notify::notices::missed(first, &missed));
-        }
-        slots::miss_until(session, name, &mut state, now, MissReason::Paused).await?;
-    }
-    (state.paused_at, state.reminded_at) = (paused.then_some(now), None);
+    state.paused_at = Some(clock::now());
+    state.reminded_at = None;
     session.save_pipeline(name, &state).await?;
-    Ok(if paused {
-        format!("{name} is paused: its slots are skipped until `etld unpause {name}`")
-    } else {
-        format!("{name} runs on schedule again{earlier}")
-    })
+    Ok(format!("{name} is paused: its slots are skipped until `etld unpause {name}`"))
+}
+
+/// Returns what to tell the user. Slots that passed during the pause are never caught up.
+pub async fn unpause(session: &mut Session<'_>, name: &str) -> Result<String> {
+    let mut state = session.pipeline(name).await?;
+    let Some(paused_at) = state.paused_at.take() else { return Ok(format!("{name} was not paused")) };
+    let mut answer = format!("{name} runs on schedule again");
+    if let Some((first, missed)) = slots::miss_until(session, name, &mut state, paused_at, MissReason::Down).await? {
+        answer += &format!("\nBefore the pause it missed {}", crate::notify::notices::missed(first, &missed));
+    }
+    slots::miss_until(session, name, &mut state, clock::now(), MissReason::Paused).await?;
+    state.reminded_at = None;
+    session.save_pipeline(name, &state).await?;
+    Ok(answer)
 }

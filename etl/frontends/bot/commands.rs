@@ -198,7 +198,8 @@ impl CommandRequest<'_> {
             "cancel" => control::cancel(&mut session, name)
                 .await?
                 .map_or(format!("{name} is not running"), |run| format!("Stopping run {} of {name}", run.id)),
-            _ => in_chat(&control::set_paused(&mut session, name, action == "pause").await?),
+            "pause" => in_chat(&control::pause(&mut session, name).await?),
+            _ => in_chat(&control::unpause(&mut session, name).await?),
         };
         self.conversation.commit_answer(session, self.id, Some(reply(said)), None).await?;
         Ok(())

@@ -24,6 +24,7 @@ use crate::config::{ConfigError, Settings};
 use crate::engine::daemon::{Daemon, Frontend};
 use crate::ledger::Queue;
 use crate::notify::channels::telegram::TelegramChat;
+use crate::notify::outbox::GiveUp;
 
 /// How soon an update that another replica stored, or that met an error, is looked at.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(2);
@@ -121,7 +122,8 @@ impl Frontend for BotFrontend {
 
     async fn drain(&self, limit: Duration) {
         let Some(bot) = self.bot.borrow().clone() else { return };
-        join_all(bot.conversations.iter().map(|conversation| conversation.replies.drained(limit, false))).await;
+        join_all(bot.conversations.iter().map(|conversation| conversation.replies.flush(limit, GiveUp::OnAnyFailure)))
+            .await;
     }
 }
 

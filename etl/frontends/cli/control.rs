@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::{Invocation, print};
 use crate::engine::operations::{Result, control, inspect};
-use crate::ledger::{Ledger, Resource, RunStatus};
+use crate::ledger::{Ledger, Resource, RunStatus, Session};
 
 #[derive(Args)]
 pub struct PipelineArgs {
@@ -48,12 +48,17 @@ impl PipelineArgs {
         Ok(())
     }
 
-    pub(super) async fn set_paused(self, invocation: &Invocation, paused: bool) -> Result<()> {
+    /// Applies `change`, which is `control::pause` or `control::unpause`, and prints what it says.
+    pub(super) async fn apply(
+        self,
+        invocation: &Invocation,
+        change: impl AsyncFnOnce(&mut Session, &str) -> Result<String>,
+    ) -> Result<()> {
         let project = invocation.project()?;
         let name = &project.choose(self.pipeline.as_deref())?.name;
         let ledger = Ledger::new(project.settings.ledger.clone());
         let mut session = ledger.write().await?;
-        let said = control::set_paused(&mut session, name, paused).await?;
+        let said = change(&mut session, name).await?;
         session.commit().await?;
         print(said);
         Ok(())

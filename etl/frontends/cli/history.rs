@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::{Invocation, print, print_json};
-use crate::base::message::table;
+use crate::base::message::table::{self, Align};
 use crate::base::{clock, redact, text};
 use crate::engine::operations::Result;
 use crate::engine::operations::inspect::{self, RunView};
@@ -47,7 +47,7 @@ impl HistoryArgs {
         print(if runs.is_empty() {
             "Nothing has run yet.".to_owned()
         } else {
-            table::layout(&rows, &[true, false, false, false, true])
+            table::layout(&rows, &[Align::Right, Align::Left, Align::Left, Align::Left, Align::Right])
         });
         Ok(())
     }

@@ -31,11 +31,11 @@ use crate::base::redact;
 use crate::config::{ConfigError, ConfigFile, Settings};
 use crate::engine::daemon;
 use crate::engine::daemon::Frontend;
-use crate::engine::operations::{OperationError, Result};
+use crate::engine::operations::{self, OperationError, Result};
 use crate::engine::supervisor::{self, Supervised, SupervisorLink};
 use crate::ledger::Ledger;
 use crate::notify::channels::telegram::TelegramChat;
-use crate::notify::outbox::Outbox;
+use crate::notify::outbox::{GiveUp, Outbox};
 use crate::step::Registry;
 use crate::step::pipeline::Project;
 
@@ -209,11 +209,11 @@ pub fn send_for_supervisor() -> ExitCode {
     let sent = block_on(async {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
         os::unblock_signals();
-        let outbox = Outbox::new(TelegramChat::from_environment()?, true);
+        let outbox = Outbox::with_logging(TelegramChat::from_environment()?);
         outbox.post_directly(serde_json::from_str(&std::env::args().nth(3).unwrap_or_default()).map_err(failed)?);
         tokio::select! {
             () = outbox.serve() => Ok(false),
-            sent = outbox.drained(PATIENCE, true) => Ok(sent),
+            sent = outbox.flush(PATIENCE, GiveUp::WhenBlocked) => Ok(sent),
         }
     });
     exit_code(sent.unwrap_or(false))
@@ -255,8 +255,8 @@ impl Command {
             Self::History(command) => command.execute(&invocation).await?,
             Self::Logs(command) => command.execute(&invocation).await?,
             Self::Cancel(target) => target.cancel(&invocation).await?,
-            Self::Pause(target) => target.set_paused(&invocation, true).await?,
-            Self::Unpause(target) => target.set_paused(&invocation, false).await?,
+            Self::Pause(target) => target.apply(&invocation, operations::control::pause).await?,
+            Self::Unpause(target) => target.apply(&invocation, operations::control::unpause).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

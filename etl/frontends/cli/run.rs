@@ -16,7 +16,7 @@ use crate::engine::runner::{EndedRun, Services};
 use crate::engine::supervisor::SupervisorLink;
 use crate::ledger::Ledger;
 use crate::notify::channels::telegram::TelegramChat;
-use crate::notify::outbox::Outbox;
+use crate::notify::outbox::{GiveUp, Outbox};
 use crate::step::pipeline::Project;
 
 const SEND_PATIENCE: Duration = Duration::from_secs(15);
@@ -94,7 +94,7 @@ impl OutputArgs {
         let project = invocation.project()?;
         link.beat(&project.settings.daemon);
         let ledger = Rc::new(Ledger::new(project.settings.ledger.clone()));
-        let outbox = Rc::new(Outbox::new(if self.no_notify { None } else { TelegramChat::from_environment()? }, false));
+        let outbox = Rc::new(Outbox::new(if self.no_notify { None } else { TelegramChat::from_environment()? }));
         outbox.attach(ledger.clone());
         let services =
             Services { settings: project.settings.clone(), ledger, outbox: outbox.clone(), stop: signals.stop };
@@ -108,10 +108,10 @@ impl OutputArgs {
         if !matches!(result, Err(OperationError::Usage(_) | OperationError::AlreadyRunning(_))) {
             let stopped = async {
                 services.stop.cancelled().await;
-                outbox.drained(project.settings.daemon.stop_grace / 4, false).await
+                outbox.flush(project.settings.daemon.stop_grace / 4, GiveUp::OnAnyFailure).await
             };
             let sent = tokio::select! {
-                sent = outbox.drained(SEND_PATIENCE, true) => sent,
+                sent = outbox.flush(SEND_PATIENCE, GiveUp::WhenBlocked) => sent,
                 sent = stopped => sent,
             };
             if !sent {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-pub use sender::{backoff, moved_note};
+pub use sender::{GiveUp, backoff, moved_note};
 
 use super::channels::telegram::TelegramChat;
 use crate::base::clock;
@@ -45,12 +45,13 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(telegram: Option<TelegramChat>, logs: bool) -> Self {
+    /// For a command, which prints its own summary.
+    pub fn new(telegram: Option<TelegramChat>) -> Self {
         Self {
             ledger: RefCell::default(),
             queue: Queue::ALERTS,
             telegram,
-            logs,
+            logs: false,
             direct: RefCell::default(),
             wake: Notify::new(),
             sender: sender::SenderState::default(),
@@ -60,9 +61,14 @@ impl Outbox {
         }
     }
 
+    /// For the daemon, whose log shows each message too.
+    pub fn with_logging(telegram: Option<TelegramChat>) -> Self {
+        Self { logs: true, ..Self::new(telegram) }
+    }
+
     /// For a queue of replies, which are never logged and never folded.
     pub fn for_replies(queue: Queue, telegram: TelegramChat) -> Self {
-        Self { queue, ..Self::new(Some(telegram), false) }
+        Self { queue, ..Self::new(Some(telegram)) }
     }
 
     pub fn attach(&self, ledger: Rc<Ledger>) {

@@ -46,6 +46,15 @@ pub enum SenderPause {
     Idle,
 }
 
+/// When [`Outbox::flush`] stops waiting before its time is up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum GiveUp {
+    /// Only when nothing can get through until a person acts.
+    WhenBlocked,
+    /// For a process that is stopping, and has no time for a retry.
+    OnAnyFailure,
+}
+
 impl Outbox {
     /// Sends for ever.
     pub async fn serve(&self) {
@@ -61,8 +70,7 @@ impl Outbox {
     }
 
     /// Waits up to `limit` for [`serve`](Self::serve) to send everything, and returns whether it did.
-    /// It gives up at once where only a person can help, or, unless `patient`, on any failure.
-    pub async fn drained(&self, limit: Duration, patient: bool) -> bool {
+    pub async fn flush(&self, limit: Duration, give_up: GiveUp) -> bool {
         let ledger = self.ledger.borrow().clone();
         let drain = async {
             while self.telegram.is_some() {
@@ -72,7 +80,10 @@ impl Outbox {
                         break;
                     }
                     let held = self.sender.last_trouble.borrow().as_ref().is_some_and(|trouble| trouble.held);
-                    if held || (!patient && self.sender.failures.get() + self.sender.file_failures.get() > 0) {
+                    if held
+                        || (give_up == GiveUp::OnAnyFailure
+                            && self.sender.failures.get() + self.sender.file_failures.get() > 0)
+                    {
                         return false;
                     }
                 }
