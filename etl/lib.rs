@@ -44,7 +44,7 @@ use self::frontends::metrics::MetricsFrontend;
 
 impl Default for Registry {
     fn default() -> Self {
-        steps::register(Self::empty()).with("bars", apps::equities::step::build).with_app(apps::journal::CONFIG)
+        Self::new(steps::BUILT_IN.into_iter().chain([apps::equities::step::KIND]), vec![apps::journal::CONFIG])
     }
 }
 

@@ -1,9 +1,10 @@
-//! etld with one more kind of step, `faulty`, which goes wrong in the way that its `fault` names.
+//! etld with two more kinds of step: `faulty`, which goes wrong in the way that its `fault` names,
+//! and `deposit`, which has nested keys and writes once.
 
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use etld::{Context, KeyError, Keys, Registry, Step, StepError};
+use etld::{Context, Database, KeyError, Keys, Registry, Step, StepError};
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,6 +44,35 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     Ok(Box::new(keys.required::<Fault>("fault")?))
 }
 
+struct Deposit {
+    account: String,
+    /// Each write's name and amount.
+    payments: Vec<(String, i64)>,
+}
+
+#[etld::async_trait]
+impl Step for Deposit {
+    async fn run(&self, context: &Context) -> Result<(), StepError> {
+        let mut rows = 0;
+        for (name, amount) in &self.payments {
+            let pay = async |database: &mut Database| {
+                let row = [(&self.account).into(), (*amount).into()];
+                let inserted = database.execute("INSERT INTO deposits VALUES ($1, $2)", &row).await?;
+                if *amount < 0 { Err(StepError::Abort(format!("{name} is negative"))) } else { Ok(inserted) }
+            };
+            rows += context.write_once(name, pay).await?;
+        }
+        context.set_rows(rows);
+        Ok(())
+    }
+}
+
+fn deposit(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+    let account = keys.table("to", |keys| keys.required("account"))?.unwrap_or_default();
+    let payments = keys.tables("payment", |keys| Ok((keys.required("name")?, keys.required("amount")?)))?;
+    Ok(Box::new(Deposit { account, payments }))
+}
+
 fn main() -> ExitCode {
-    etld::main(Registry::default().with("faulty", build))
+    etld::main(Registry::default().with("faulty", build).with("deposit", deposit))
 }

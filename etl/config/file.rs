@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::{ConfigTable, KeyError, Keys};
+use super::keys::{ConfigTable, KeyError, Keys};
 
 const FILE_NAME: &str = "etld.toml";
 pub const MAX_BYTES: u64 = 16 << 20;

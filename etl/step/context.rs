@@ -1,11 +1,13 @@
 //! What a step is given: the run's dates, the database, HTTP, and a way to report as it goes.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, Utc};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::{ReportTable, StepEvent};
 use crate::base::message::Attachment;
@@ -42,12 +44,14 @@ pub struct AttemptSetup {
 pub struct Context {
     setup: AttemptSetup,
     http: OnceCell<reqwest::Client>,
+    /// The names that `write_once` has been given in this attempt, but for those of failed writes.
+    write_names: Mutex<HashSet<String>>,
     emit: Box<dyn Fn(StepEvent) + Send + Sync>,
 }
 
 impl Context {
     pub(crate) fn new(setup: AttemptSetup, emit: impl Fn(StepEvent) + Send + Sync + 'static) -> Self {
-        Self { setup, http: OnceCell::new(), emit: Box::new(emit) }
+        Self { setup, http: OnceCell::new(), write_names: Mutex::default(), emit: Box::new(emit) }
     }
 
     /// The slot's date in the pipeline's time zone.
@@ -98,6 +102,52 @@ impl Context {
         Ok(database)
     }
 
+    /// Runs `write` in a transaction that is committed once in this run, however often the step is
+    /// attempted. If an earlier attempt committed it, `write` is not called, and what it returned
+    /// then is returned again. If `write` fails, nothing that it did is kept.
+    ///
+    /// `name` tells a step's writes apart, and must be the same in each attempt. `write` must not
+    /// begin or commit a transaction itself.
+    pub async fn write_once<T: Serialize + DeserializeOwned + Sync>(
+        &self,
+        name: &str,
+        write: impl AsyncFnOnce(&mut Database) -> Result<T, StepError>,
+    ) -> Result<T, StepError> {
+        // The second write would find the first one's receipt, and be skipped without a word.
+        if !self.write_names.lock().await.insert(name.to_owned()) {
+            return Err(StepError::Abort(format!(
+                "the step makes two writes called {name:?}; give each a name of its own"
+            )));
+        }
+        let receipt = Receipt { part: format!("{}: {name}", self.step_name()), ..self.receipt().clone() };
+        let written = self.write_with_receipt(&receipt, write).await;
+        if written.is_err() {
+            self.write_names.lock().await.remove(name);
+        }
+        written
+    }
+
+    pub(crate) async fn write_with_receipt<T: Serialize + DeserializeOwned + Sync>(
+        &self,
+        receipt: &Receipt,
+        write: impl AsyncFnOnce(&mut Database) -> Result<T, StepError>,
+    ) -> Result<T, StepError> {
+        let mut database = self.database().await?;
+        let written = match receipt.begin(&mut database).await? {
+            Some(earlier) => {
+                tracing::info!("an earlier attempt committed this; nothing is run again");
+                earlier
+            }
+            None => {
+                let written = write(&mut database).await?;
+                receipt.commit(&mut database, &written).await?;
+                written
+            }
+        };
+        database.close().await;
+        Ok(written)
+    }
+
     /// An HTTP client with timeouts, which follows redirects within one origin only.
     pub async fn http(&self) -> Result<&reqwest::Client, StepError> {
         Ok(self.http.get_or_try_init(async || crate::base::http::builder().build()).await?)
@@ -144,6 +194,10 @@ impl Context {
 
     pub(crate) fn setup(&self) -> &AttemptSetup {
         &self.setup
+    }
+
+    pub(crate) fn step_name(&self) -> &str {
+        &self.setup.receipt.part
     }
 
     /// The receipt for this step's write in this run.

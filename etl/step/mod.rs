@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 pub use context::{AttemptSetup, Context, RunValues};
 pub use report::{ReportTable, StepEvent, StepReport, StepResult};
 
-use crate::base::{StepError, text};
-use crate::config::{AppConfig, KeyError, Keys};
+use crate::base::StepError;
+use crate::config::declaration::KeySpec;
+use crate::config::{self, AppConfig, KeyError, Keys, declare_keys};
 
 /// One piece of a pipeline's work.
 ///
@@ -41,46 +42,56 @@ pub trait Step: Send + Sync {
 
 type Build = fn(&mut Keys) -> Result<Box<dyn Step>, KeyError>;
 
+declare_keys! {
+    pub mod kind_key {
+        /// What the step does
+        kind: String;
+    }
+}
+
+/// A kind of step, as it is registered.
+#[derive(Clone, Copy)]
+pub(crate) struct StepKind {
+    pub name: &'static str,
+    pub build: Build,
+    /// The groups of keys that `build` reads. A user's own kind declares none, and the schema lets it have any.
+    pub keys: &'static [&'static [KeySpec]],
+}
+
 /// The kinds of step that a config may name. The default one holds the built-in kinds.
 #[derive(Clone)]
 pub struct Registry {
-    kinds: BTreeMap<&'static str, Build>,
+    kinds: BTreeMap<&'static str, StepKind>,
     apps: Vec<AppConfig>,
 }
 
 impl Registry {
-    pub(crate) fn empty() -> Self {
-        Self { kinds: BTreeMap::new(), apps: Vec::new() }
+    pub(crate) fn new(kinds: impl IntoIterator<Item = StepKind>, apps: Vec<AppConfig>) -> Self {
+        Self { kinds: kinds.into_iter().map(|kind| (kind.name, kind)).collect(), apps }
     }
 
     /// Adds a kind. `build` reads a step's keys: once when the config is checked, and again for
     /// each attempt. It should do no work of the step's.
     #[must_use]
     pub fn with(mut self, kind: &'static str, build: Build) -> Self {
-        self.kinds.insert(kind, build);
+        self.kinds.insert(kind, StepKind { name: kind, build, keys: &[] });
         self
     }
 
-    pub(crate) fn with_app(mut self, app: AppConfig) -> Self {
-        self.apps.push(app);
-        self
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = &StepKind> {
+        self.kinds.values()
     }
 
     pub(crate) fn apps(&self) -> &[AppConfig] {
         &self.apps
     }
 
-    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.kinds.keys().copied()
-    }
-
     /// Builds the step that `keys` describe.
     pub(crate) fn build(&self, keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-        let kind: String = keys.required("kind")?;
-        match self.kinds.get(kind.as_str()) {
-            Some(build) => build(keys),
-            None => Err(keys
-                .error("kind", format!("`{kind}` is not known; {}", text::suggest(&kind, self.kinds.keys().copied())))),
+        let name = keys.get(kind_key::kind)?;
+        match self.kinds.get(name.as_str()) {
+            Some(kind) => (kind.build)(keys),
+            None => Err(keys.error(kind_key::kind.name, config::not_a_choice(&name, self.kinds.keys().copied()))),
         }
     }
 }

@@ -1,19 +1,69 @@
 //! Pipelines as the config defines them, checked.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Registry;
 use crate::base::schedule::{self, Schedule};
 use crate::base::{redact, text};
-use crate::config::{self, ConfigError, ConfigFile, ConfigTable, KeyError, Keys, Settings};
+use crate::config::declaration::Key;
+use crate::config::values::{AtLeast, EnvAddress, TableArray};
+use crate::config::{ConfigError, ConfigFile, ConfigTable, KeyError, Keys, Settings, choice_type, declare_keys};
 
 const MAX_NAME_CHARACTERS: usize = 60;
+
+declare_keys! {
+    pub mod pipeline_key {
+        /// Letters, digits, _, - and .
+        name: String;
+        /// crontab's five fields, six with seconds first, @daily, or manual
+        schedule: EnvAddress = schedule::DEFAULT;
+        /// An IANA name, such as America/Sao_Paulo
+        timezone: Tz = "UTC";
+        /// Which slots run after downtime
+        catch_up: CatchUp = "latest";
+        /// Also run once when a daemon first sees this pipeline
+        run_on_first_start: bool = false;
+        /// Default: always, or digest if it fires more than daily
+        notify: Option<Notify>;
+        /// How many steps may run at once
+        parallel: usize = 1;
+        /// Pinged at each run's start and end
+        heartbeat_url: Option<Url>;
+        /// The steps, in order
+        step: TableArray;
+    }
+}
+
+declare_keys! {
+    pub mod step_key {
+        /// Letters, digits, _, - and .
+        name: String;
+        /// Earlier steps that must end first. Default: the step above
+        needs: Option<Vec<String>>;
+        /// For each attempt
+        timeout: AtLeast<1> = "1h";
+        /// Further attempts. Default: 0 for command, 3 for most other kinds
+        retries: Option<u32>;
+        /// The first wait between attempts, which then doubles
+        retry_delay: Option<Duration>;
+        /// What follows when the step finds no data
+        on_no_data: OnNoData = "continue";
+        /// Whether what needs this step is skipped
+        on_failure: OnFailure = "abort";
+    }
+}
+
+choice_type!(CatchUp);
+choice_type!(Notify);
+choice_type!(OnNoData);
+choice_type!(OnFailure);
 
 /// A config that has passed every check.
 #[derive(PartialEq)]
@@ -50,10 +100,9 @@ pub struct StepDefinition {
     pub on_failure: OnFailure,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CatchUp {
-    #[default]
     Latest,
     All,
     None,
@@ -67,19 +116,17 @@ pub enum Notify {
     Digest,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnNoData {
-    #[default]
     Continue,
     Stop,
     Abort,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnFailure {
-    #[default]
     Abort,
     Continue,
 }
@@ -89,17 +136,18 @@ impl Project {
         ConfigFile::read(path)?.interpret(|keys| {
             let settings = Settings::read(keys, registry.apps())?;
             let mut names = HashSet::new();
-            let pipelines = keys.tables("pipeline", |keys| {
+            let pipelines = keys.tables(Settings::PIPELINES_KEY, |keys| {
                 let pipeline = Pipeline::read(keys, registry)?;
                 if !names.insert(pipeline.name.clone()) {
-                    return Err(
-                        keys.error("name", format!("there is already a pipeline `{}`; rename one", pipeline.name))
-                    );
+                    return Err(keys.error(
+                        pipeline_key::name.name,
+                        format!("there is already a pipeline `{}`; rename one", pipeline.name),
+                    ));
                 }
                 Ok(Rc::new(pipeline))
             })?;
             if pipelines.is_empty() && settings.app_tables.is_empty() {
-                return Err(keys.missing_table("pipeline"));
+                return Err(keys.missing_table(Settings::PIPELINES_KEY));
             }
             Ok(Self { settings, pipelines })
         })
@@ -124,32 +172,35 @@ impl Project {
 }
 
 impl Pipeline {
+    /// The key of a pipeline's steps.
+    pub const STEPS_KEY: &str = pipeline_key::step.name;
+
     fn read(keys: &mut Keys, registry: &Registry) -> Result<Self, KeyError> {
-        let name = read_name(keys)?;
-        let zone = config::zone(keys)?;
-        let expression = keys.setting("schedule")?.unwrap_or_else(|| schedule::DEFAULT.to_owned());
+        use pipeline_key as key;
+        let name = read_name(keys, key::name)?;
+        let zone = keys.get(key::timezone)?;
+        let expression = keys.get(key::schedule)?.0;
         let mut pipeline = Self {
             name,
-            schedule: Schedule::parse(&expression, zone).map_err(|cause| keys.error("schedule", cause))?,
-            catch_up: keys.optional("catch_up")?.unwrap_or_default(),
-            run_on_first_start: keys.optional("run_on_first_start")?.unwrap_or(false),
-            notify: keys.optional("notify")?,
-            parallel: keys.optional("parallel")?.unwrap_or(1),
-            heartbeat_url: keys.url("heartbeat_url")?,
+            schedule: Schedule::parse(&expression, zone).map_err(|cause| keys.error(key::schedule.name, cause))?,
+            catch_up: keys.get(key::catch_up)?,
+            run_on_first_start: keys.get(key::run_on_first_start)?,
+            notify: keys.get(key::notify)?,
+            parallel: keys.get(key::parallel)?,
+            heartbeat_url: keys.get(key::heartbeat_url)?,
             steps: Vec::new(),
         };
         if pipeline.parallel == 0 {
-            return Err(keys.error("parallel", "would let no step run; use 1 or more"));
+            return Err(keys.error(key::parallel.name, "would let no step run; use 1 or more"));
         }
         let mut positions = HashMap::new();
-        keys.tables("step", |keys| {
-            let step = StepDefinition::read(keys, registry, &pipeline.steps, &positions)?;
-            positions.insert(step.name.clone(), pipeline.steps.len());
-            pipeline.steps.push(step);
-            Ok(())
+        pipeline.steps = keys.tables(Self::STEPS_KEY, |keys| {
+            let step = StepDefinition::read(keys, registry, &positions)?;
+            positions.insert(step.name.clone(), positions.len());
+            Ok(step)
         })?;
         if pipeline.steps.is_empty() {
-            return Err(keys.missing_table("step"));
+            return Err(keys.missing_table(Self::STEPS_KEY));
         }
         Ok(pipeline)
     }
@@ -191,59 +242,65 @@ impl Pipeline {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredPipeline {
     pub pipeline: Pipeline,
-    /// Its steps cannot be run from this copy.
+    /// Whether a secret was masked in it, in which case its steps cannot be run from this copy.
     pub masked: bool,
 }
 
 impl StepDefinition {
-    fn read(
-        keys: &mut Keys,
-        registry: &Registry,
-        earlier: &[Self],
-        positions: &HashMap<String, usize>,
-    ) -> Result<Self, KeyError> {
-        let name = read_name(keys)?;
-        let position_of = |name: &str| positions.get(name).copied();
-        if position_of(&name).is_some() {
-            return Err(keys.error("name", format!("this pipeline already has a step `{name}`; rename one")));
+    /// `earlier` has the position of each step above this one, by its name.
+    fn read(keys: &mut Keys, registry: &Registry, earlier: &HashMap<String, usize>) -> Result<Self, KeyError> {
+        use step_key as key;
+        let name = read_name(keys, key::name)?;
+        if earlier.contains_key(&name) {
+            return Err(keys.error(key::name.name, format!("this pipeline already has a step `{name}`; rename one")));
         }
-        let needs = match keys.list::<String>("needs")? {
-            None => earlier.len().checked_sub(1).into_iter().collect(),
-            Some(names) => {
-                let unknown = |needed: &str| {
-                    let likely = text::closest(needed, earlier.iter().map(|step| step.name.as_str()));
-                    let advice =
-                        likely.map_or("move that step up".to_owned(), |likely| format!("did you mean `{likely}`?"));
-                    keys.error("needs", format!("there is no step `{needed}` above this one; {advice}"))
-                };
-                names
-                    .iter()
-                    .map(|needed| position_of(needed).ok_or_else(|| unknown(needed)))
-                    .collect::<Result<_, _>>()?
-            }
-        };
-        let timeout = config::at_least(keys, "timeout", Duration::from_millis(1))?.unwrap_or(Duration::from_secs(3600));
-        let (retries, retry_delay) = (keys.optional("retries")?, keys.duration("retry_delay")?);
-        let (on_no_data, on_failure) =
-            (keys.optional("on_no_data")?.unwrap_or_default(), keys.optional("on_failure")?.unwrap_or_default());
-        let own_keys = keys.rest();
+        let needs = read_needs(keys, earlier)?;
+        let timeout = keys.get(key::timeout)?.0;
+        let retries = keys.get(key::retries)?;
+        let retry_delay = keys.get(key::retry_delay)?;
+        let on_no_data = keys.get(key::on_no_data)?;
+        let on_failure = keys.get(key::on_failure)?;
+        let keys_of_kind = keys.rest();
         let step = registry.build(keys)?;
-        let (retries, retry_delay) =
-            (retries.unwrap_or(step.default_retries()), retry_delay.unwrap_or(step.default_retry_delay()));
-        Ok(Self { name, keys: own_keys, needs, timeout, retries, retry_delay, on_no_data, on_failure })
+        Ok(Self {
+            name,
+            keys: keys_of_kind,
+            needs,
+            timeout,
+            retries: retries.unwrap_or(step.default_retries()),
+            retry_delay: retry_delay.unwrap_or(step.default_retry_delay()),
+            on_no_data,
+            on_failure,
+        })
     }
 }
 
+/// The positions of the steps that must end first: by default, the one above.
+fn read_needs(keys: &mut Keys, earlier: &HashMap<String, usize>) -> Result<Vec<usize>, KeyError> {
+    let Some(names) = keys.get(step_key::needs)? else { return Ok(earlier.len().checked_sub(1).into_iter().collect()) };
+    let unknown = |needed: &str| {
+        // In a fixed order, so that each reading of a broken config suggests the same step.
+        let candidates: BTreeSet<&str> = earlier.keys().map(String::as_str).collect();
+        let advice = match text::closest(needed, candidates) {
+            Some(likely) => format!("did you mean `{likely}`?"),
+            None => "move that step up".to_owned(),
+        };
+        keys.error(step_key::needs.name, format!("there is no step `{needed}` above this one; {advice}"))
+    };
+    names.iter().map(|needed| earlier.get(needed).copied().ok_or_else(|| unknown(needed))).collect()
+}
+
 /// A name goes into commands that the user copies, and into file names.
-fn read_name(keys: &mut Keys) -> Result<String, KeyError> {
-    let name: String = keys.required("name")?;
+fn read_name(keys: &mut Keys, key: Key<String>) -> Result<String, KeyError> {
+    let key_name = key.name;
+    let name = keys.get(key)?;
     let allowed =
         name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     if !allowed || name.chars().count() > MAX_NAME_CHARACTERS {
         let rule = format!(
             "use up to {MAX_NAME_CHARACTERS} letters, digits, `_`, `-` and `.`, starting with a letter or digit"
         );
-        return Err(keys.error("name", format!("{:?} cannot be a name; {rule}", redact::excerpt(&name, 80))));
+        return Err(keys.error(key_name, format!("{:?} cannot be a name; {rule}", redact::excerpt(&name, 80))));
     }
     Ok(name)
 }

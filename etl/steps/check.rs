@@ -5,12 +5,42 @@ use std::time::Duration;
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 
 use super::report;
-use super::sql::Sql;
+use super::sql::{self, Sql};
 use crate::base::{StepError, clock, text};
-use crate::config::{KeyError, Keys};
+use crate::config::{KeyError, Keys, declare_keys};
 use crate::data::Value;
 use crate::db::{self, Database};
-use crate::step::{Context, Step};
+use crate::step::{Context, Step, StepKind};
+
+pub const KIND: StepKind = StepKind { name: "check", build, keys: &[sql::key::ALL, key::ALL] };
+
+declare_keys! {
+    mod key {
+        /// The table to check, in place of SQL
+        table: Option<String>;
+        /// The fewest rows that it may have
+        min_rows: Option<u64>;
+        /// The most rows that it may have
+        max_rows: Option<u64>;
+        /// It may not have fewer rows than at the last run
+        never_shrinks: bool = false;
+        /// Its newest row must be recent
+        fresh: Option<fresh_key::Table>;
+        /// A violation is a warning, and the run goes on
+        warn: bool = false;
+    }
+}
+
+declare_keys! {
+    mod fresh_key {
+        /// A column of dates or times
+        column: String;
+        /// How old its newest value may be
+        within: Duration;
+        /// Saturdays and Sundays do not count
+        weekdays: bool = false;
+    }
+}
 
 const SAMPLE_ROWS: usize = 5;
 const FIRST_LOOK_ROWS: usize = 20_000;
@@ -44,28 +74,14 @@ struct Fresh {
 /// What is wrong with the data, if anything. An error means that it could not be checked.
 type Violation = Result<Option<String>, StepError>;
 
-pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    let test = match (Sql::optional(keys)?, keys.optional::<String>("table")?) {
+fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+    let test = match (Sql::optional(keys)?, keys.get(key::table)?) {
         (Some(sql), None) => Test::Query(sql.single(keys)?),
-        (None, Some(table)) => {
-            let max_rows: Option<u64> = keys.optional("max_rows")?;
-            let min_rows = keys.optional("min_rows")?.unwrap_or(u64::from(max_rows.is_none()));
-            if max_rows.is_some_and(|most| most < min_rows) {
-                return Err(keys.error("max_rows", "is below `min_rows`, so the check could never pass; change one"));
-            }
-            let never_shrinks = keys.optional("never_shrinks")?.unwrap_or(false);
-            Test::Table(TableCheck {
-                table,
-                min_rows,
-                max_rows,
-                never_shrinks,
-                fresh: keys.table("fresh", Fresh::read)?,
-            })
-        }
-        (Some(_), Some(_)) => return Err(keys.error("table", "cannot stand beside SQL; make two steps")),
-        (None, None) => return Err(keys.missing("table")),
+        (None, Some(table)) => Test::Table(TableCheck::read(keys, table)?),
+        (Some(_), Some(_)) => return Err(keys.error(key::table.name, "cannot stand beside SQL; make two steps")),
+        (None, None) => return Err(keys.missing(key::table.name)),
     };
-    Ok(Box::new(Check { test, only_warns: keys.optional("warn")?.unwrap_or(false) }))
+    Ok(Box::new(Check { test, only_warns: keys.get(key::warn)? }))
 }
 
 #[async_trait::async_trait]
@@ -74,12 +90,7 @@ impl Step for Check {
         context.be_brief();
         let finding = match &self.test {
             Test::Table(check) => check.run(context).await?,
-            Test::Query(sql) => {
-                Some(sql.read(context, SAMPLE_ROWS, |_, _| {}).await?).filter(|rows| rows.total > 0).map(|rows| {
-                    context.add_section(report::section(context.receipt().part.clone(), &rows, false));
-                    text::count(rows.total, "violation")
-                })
-            }
+            Test::Query(sql) => check_query(sql, context).await?,
         };
         match finding {
             Some(violation) if self.only_warns => context.warn(violation),
@@ -94,7 +105,29 @@ impl Step for Check {
     }
 }
 
+async fn check_query(sql: &Sql, context: &Context) -> Violation {
+    let rows = sql.read(context, SAMPLE_ROWS, |_, _| {}).await?;
+    if rows.total == 0 {
+        return Ok(None);
+    }
+    context.add_section(report::table_of(context.step_name().to_owned(), &rows, report::Digits::All));
+    Ok(Some(text::count(rows.total, "violation")))
+}
+
 impl TableCheck {
+    fn read(keys: &mut Keys, table: String) -> Result<Self, KeyError> {
+        let max_rows = keys.get(key::max_rows)?;
+        // An empty table fails, unless the check is about an upper limit.
+        let min_rows = keys.get(key::min_rows)?.unwrap_or(if max_rows.is_none() { 1 } else { 0 });
+        if max_rows.is_some_and(|most| most < min_rows) {
+            return Err(
+                keys.error(key::max_rows.name, "is below `min_rows`, so the check could never pass; change one")
+            );
+        }
+        let never_shrinks = keys.get(key::never_shrinks)?;
+        Ok(Self { table, min_rows, max_rows, never_shrinks, fresh: keys.get_table(key::fresh, Fresh::read)? })
+    }
+
     async fn run(&self, context: &Context) -> Violation {
         let mut database = context.database().await?;
         database.begin_read_only().await?;
@@ -102,28 +135,40 @@ impl TableCheck {
         let rows = count.as_integer().unwrap_or(0) as u64;
         context.set_rows(rows);
         let has = format!("{} has {}", self.table, text::count(rows, "row"));
-        let before = context.setup().previous_rows.filter(|before| self.never_shrinks && rows < *before);
-        Ok(match (before, self.max_rows.filter(|most| rows > *most), &self.fresh) {
-            (Some(before), ..) => Some(format!("{has}, and had {} at the last run", text::number(before))),
-            (_, Some(most), _) => Some(format!("{has}, and should have at most {}", text::number(most))),
-            _ if rows < self.min_rows => {
-                Some(format!("{has}, and should have at least {}", text::number(self.min_rows)))
-            }
-            (.., Some(fresh)) => fresh.check(&self.table, &mut database, context).await?,
-            _ => None,
-        })
+        if let Some(before) = context.setup().previous_rows
+            && self.never_shrinks
+            && rows < before
+        {
+            return Ok(Some(format!("{has}, and had {} at the last run", text::number(before))));
+        }
+        if let Some(most) = self.max_rows
+            && rows > most
+        {
+            return Ok(Some(format!("{has}, and should have at most {}", text::number(most))));
+        }
+        if rows < self.min_rows {
+            return Ok(Some(format!("{has}, and should have at least {}", text::number(self.min_rows))));
+        }
+        match &self.fresh {
+            Some(fresh) => fresh.check(&self.table, &mut database, context).await,
+            None => Ok(None),
+        }
     }
 }
 
 impl Fresh {
     fn read(keys: &mut Keys) -> Result<Self, KeyError> {
-        let (column, weekdays) = (keys.required("column")?, keys.optional("weekdays")?.unwrap_or(false));
-        Ok(Self { column, weekdays, within: keys.duration("within")?.ok_or_else(|| keys.missing("within"))? })
+        Ok(Self {
+            column: keys.get(fresh_key::column)?,
+            weekdays: keys.get(fresh_key::weekdays)?,
+            within: keys.get(fresh_key::within)?,
+        })
     }
 
-    /// One fresh row is enough, and finding it early spares a read of every row.
+    /// One fresh row is enough, so the table's first rows are tried before all of them are read.
     async fn check(&self, table: &str, database: &mut Database, context: &Context) -> Violation {
-        let (column, whole) = (db::quote_table(&self.column), db::quote_table(table));
+        let column = db::quote_table(&self.column);
+        let whole = db::quote_table(table);
         let start = format!("(SELECT t.{column} FROM {whole} t LIMIT {FIRST_LOOK_ROWS})");
         match self.judge(table, self.newest(&start, database, context).await?, context) {
             Ok(None) => Ok(None),
@@ -162,17 +207,16 @@ impl Fresh {
         };
         let age = if self.weekdays { weekday_time(now) - weekday_time(time) } else { (now - time).num_seconds() };
         let age = Duration::from_secs(age.max(0) as u64);
-        Ok((age > self.within).then(|| {
-            let (age, limit, counting) = (
-                text::duration(age),
-                text::duration(self.within),
-                if self.weekdays { " without weekends" } else { "" },
-            );
-            format!(
-                "{table} is stale: its newest {} is {newest}, {age} old{counting}, and the limit is {limit}",
-                self.column
-            )
-        }))
+        if age <= self.within {
+            return Ok(None);
+        }
+        let counting = if self.weekdays { " without weekends" } else { "" };
+        Ok(Some(format!(
+            "{table} is stale: its newest {} is {newest}, {} old{counting}, and the limit is {}",
+            self.column,
+            text::duration(age),
+            text::duration(self.within)
+        )))
     }
 }
 

@@ -10,8 +10,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::base::os::machine::FileVersion;
 use crate::base::template::{self, Template};
 use crate::base::{StepError, os, redact};
-use crate::config::{KeyError, Keys};
-use crate::step::{Context, Step};
+use crate::config::{self, ConfigTable, KeyError, Keys, declare_keys, key_type};
+use crate::step::{Context, Step, StepKind};
+
+pub const KIND: StepKind = StepKind { name: "command", build, keys: &[key::ALL] };
+
+declare_keys! {
+    mod key {
+        /// A string runs in bash; an array is executed directly. Exit code 99 means no data
+        run: CommandLine;
+        /// More variables
+        env: Option<ConfigTable>;
+        /// The working folder. Default: the config file's
+        dir: Option<Template>;
+        /// A file that must be new and not empty afterwards
+        produces: Option<Template>;
+    }
+}
 
 const NO_DATA: i32 = 99;
 
@@ -27,38 +42,49 @@ enum CommandLine {
     Program(Vec<Template>),
 }
 
-pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    let run = match keys.raw("run") {
-        Some(serde_json::Value::Array(_)) => CommandLine::Program(keys.required("run")?),
-        _ => CommandLine::Script(keys.required::<String>("run")?.replace("\r\n", "\n")),
-    };
-    match &run {
-        CommandLine::Program(words) if words.is_empty() => return Err(keys.error("run", "is empty; name a program")),
-        CommandLine::Script(script) if script.trim().is_empty() => {
-            return Err(keys.error("run", "is empty; write a command"));
+key_type!(CommandLine, {"type": ["string", "array"], "items": {"type": "string"}}, CommandLine::read);
+
+impl CommandLine {
+    fn read(value: &serde_json::Value) -> Result<Self, String> {
+        if value.is_array() {
+            let words: Vec<Template> = config::deserialize(value)?;
+            return if words.is_empty() {
+                Err("is empty; name a program".to_owned())
+            } else {
+                Ok(Self::Program(words))
+            };
         }
-        CommandLine::Script(script) if let Some(name) = template::first_known_placeholder(script) => {
+        let script = config::deserialize::<String>(value)?.replace("\r\n", "\n");
+        if script.trim().is_empty() {
+            return Err("is empty; write a command".to_owned());
+        }
+        if let Some(name) = template::first_known_placeholder(&script) {
             let variable = name.strip_prefix("env.").map_or_else(|| variable_for(name), str::to_owned);
-            return Err(keys
-                .error("run", format!("a shell could take {{{{ {name} }}}} for code; write \"${variable}\" instead")));
+            return Err(format!("a shell could take {{{{ {name} }}}} for code; write \"${variable}\" instead"));
         }
-        _ => {}
+        Ok(Self::Script(script))
     }
-    let env = read_env(keys)?;
-    Ok(Box::new(CommandStep { run, env, dir: keys.optional("dir")?, produces: keys.optional("produces")? }))
+}
+
+fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+    Ok(Box::new(CommandStep {
+        run: keys.get(key::run)?,
+        env: read_env(keys)?,
+        dir: keys.get(key::dir)?,
+        produces: keys.get(key::produces)?,
+    }))
 }
 
 fn read_env(keys: &mut Keys) -> Result<BTreeMap<String, Template>, KeyError> {
-    let written: BTreeMap<String, serde_json::Value> = keys.optional("env")?.unwrap_or_default();
-    let read = |(name, value): (String, serde_json::Value)| {
-        let text = crate::config::as_text(&value);
-        let template = Template::try_from(text).map_err(|cause| keys.error("env", cause))?;
+    let mut env = BTreeMap::new();
+    for (name, value) in keys.get(key::env)?.unwrap_or_default() {
+        let template = Template::try_from(config::as_text(&value)).map_err(|cause| keys.error(key::env.name, cause))?;
         if redact::is_secret_name(&name) {
             redact::register(&template.render(&|_| String::new()));
         }
-        Ok((name, template))
-    };
-    written.into_iter().map(read).collect()
+        env.insert(name, template);
+    }
+    Ok(env)
 }
 
 fn variable_for(name: &str) -> String {
@@ -134,7 +160,7 @@ impl CommandStep {
         }
         command.envs(template::RUN_NAMES.map(|name| (variable_for(name), context.value(name).to_string())));
         let setup = context.setup();
-        command.env("ETLD_STEP", &setup.receipt.part).env("ETLD_ATTEMPT", setup.attempt.to_string());
+        command.env("ETLD_STEP", context.step_name()).env("ETLD_ATTEMPT", setup.attempt.to_string());
         command
             .env("ETLD_DATABASE", setup.database.url())
             .envs(setup.database.file().map(|path| ("ETLD_DATABASE_PATH", path)));
@@ -165,7 +191,7 @@ fn run_to_end(command: &mut Command) -> Result<ExitStatus, StepError> {
     let status = ended.find(|(child, _)| child.as_raw() as u32 == pid).map(|(_, status)| status);
     if stopped.load(Ordering::SeqCst) {
         ended.for_each(drop);
-        // Exit code 0 now says that the clean-up went well, not that the work is done.
+        // After SIGTERM, exit code 0 says that the clean-up went well, not that the work is done.
         return Err(StepError::Retryable("was stopped by SIGTERM".to_owned()));
     }
     status.ok_or_else(|| StepError::Retryable("its exit code was lost".to_owned()))

@@ -1,4 +1,4 @@
-//! The built-in kinds of step. They use the same trait and registry as a user's own.
+//! The built-in kinds of step, a file for each. They implement the same trait as a user's own.
 
 mod check;
 mod command;
@@ -6,17 +6,9 @@ pub mod load;
 mod report;
 mod sql;
 
-use crate::step::Registry;
+use crate::step::StepKind;
 
 /// For the kinds that a repeat cannot harm: they only read, or their receipt stops a second write.
 const SAFE_RETRIES: u32 = 3;
 
-/// Adds the built-in kinds.
-pub fn register(registry: Registry) -> Registry {
-    registry
-        .with("command", command::build)
-        .with("sql", sql::build)
-        .with("load", load::build)
-        .with("check", check::build)
-        .with("report", report::build)
-}
+pub const BUILT_IN: [StepKind; 5] = [command::KIND, sql::KIND, load::KIND, check::KIND, report::KIND];

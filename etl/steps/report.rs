@@ -1,15 +1,32 @@
 //! `report`: adds a query's rows to the summary, as a table, a chart or a CSV file.
 
-use super::sql::Sql;
+use super::sql::{self, Sql};
 use crate::base::message::{Attachment, table};
 use crate::base::template::Template;
 use crate::base::{StepError, redact, text};
-use crate::config::{KeyError, Keys};
+use crate::config::{KeyError, Keys, choice_type, declare_keys};
 use crate::data::Value;
 use crate::db::QueryResult;
 use crate::formats::chart;
 use crate::formats::csv::writer::CsvWriter;
-use crate::step::{Context, ReportTable, Step};
+use crate::step::{Context, ReportTable, Step, StepKind};
+
+pub const KIND: StepKind = StepKind { name: "report", build, keys: &[sql::key::ALL, key::ALL] };
+
+declare_keys! {
+    mod key {
+        /// Default: the step's name
+        title: Option<Template>;
+        /// Sends a picture
+        chart: Option<chart::ChartKind>;
+        /// Sends every row as a CSV file
+        attach: bool = false;
+        /// Shows the first 30 rows. Default: true, unless there is a chart
+        table: Option<bool>;
+    }
+}
+
+choice_type!(chart::ChartKind);
 
 const MAX_TABLE_ROWS: usize = 30;
 const MAX_CELL_BYTES: usize = 60;
@@ -22,10 +39,12 @@ struct ReportStep {
     attach: bool,
 }
 
-pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    let (sql, title) = (Sql::required(keys)?.single(keys)?, keys.optional("title")?);
-    let (chart, attach) = (keys.optional::<chart::ChartKind>("chart")?, keys.optional("attach")?.unwrap_or(false));
-    let table = keys.optional("table")?.unwrap_or(chart.is_none());
+fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+    let sql = Sql::required(keys)?.single(keys)?;
+    let title = keys.get(key::title)?;
+    let chart = keys.get(key::chart)?;
+    let attach = keys.get(key::attach)?;
+    let table = keys.get(key::table)?.unwrap_or(chart.is_none());
     Ok(Box::new(ReportStep { sql, title, table, chart, attach }))
 }
 
@@ -47,7 +66,7 @@ impl Step for ReportStep {
         if rows.total == 0 {
             return Ok(());
         }
-        let title = self.title.as_ref().map_or(context.receipt().part.clone(), |title| context.render(title));
+        let title = self.title.as_ref().map_or(context.step_name().to_owned(), |title| context.render(title));
         // The rows are right whatever becomes of their picture, so the step is not failed for it.
         let picture = self.chart.map(|kind| match rows.total > chart::MAX_ROWS as u64 {
             true => Err(format!("a chart has room for {} rows; select fewer", text::number(chart::MAX_ROWS))),
@@ -68,7 +87,7 @@ impl Step for ReportStep {
         }
         if shows_table {
             rows.first.truncate(MAX_TABLE_ROWS);
-            context.add_section(section(title, &rows, true));
+            context.add_section(table_of(title, &rows, Digits::Rounded));
         }
         Ok(())
     }
@@ -78,9 +97,10 @@ impl Step for ReportStep {
     }
 }
 
-/// The latest is also kept as a file, for those who have no Telegram.
+/// Sends the file with the summary, and keeps the latest one in the data folder for those who have no Telegram.
 fn attach(context: &Context, caption: &str, extension: &str, bytes: Vec<u8>) {
-    let (receipt, folder) = (context.receipt(), context.data_dir().join("reports"));
+    let receipt = context.receipt();
+    let folder = context.data_dir().join("reports");
     let path = folder.join(format!("{}-{}.{extension}", receipt.pipeline, receipt.part));
     match std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, &bytes)) {
         Ok(()) => tracing::info!("saved {}", path.display()),
@@ -90,15 +110,20 @@ fn attach(context: &Context, caption: &str, extension: &str, bytes: Vec<u8>) {
     context.attach(name, caption, bytes);
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Digits {
+    Rounded,
+    All,
+}
+
 /// The rows that were kept, under their column names, and a count of the others.
-/// Unless `rounded`, each number has every digit.
-pub fn section(title: String, rows: &QueryResult, rounded: bool) -> ReportTable {
+pub fn table_of(title: String, rows: &QueryResult, digits: Digits) -> ReportTable {
     let mut cells = vec![rows.columns.iter().map(|name| text(name)).collect::<Vec<_>>()];
     cells.resize(rows.first.len() + 1, Vec::new());
     let mut alignment = Vec::new();
     for (column, name) in rows.columns.iter().enumerate() {
         let numbers: Vec<f64> = rows.first.iter().filter_map(|row| row[column].as_real()).collect();
-        let style = (rounded && !is_label(name)).then(|| NumberStyle::of(name, &numbers));
+        let style = (digits == Digits::Rounded && !is_label(name)).then(|| NumberStyle::of(name, &numbers));
         for (row, cells) in rows.first.iter().zip(&mut cells[1..]) {
             cells.push(
                 style
@@ -122,7 +147,7 @@ fn text(text: &str) -> String {
     redact::scrub_start(text, MAX_CELL_BYTES).replace(char::is_control, " ") + cut
 }
 
-/// Nobody writes the year 2,027.
+/// Whether a column's numbers are names, such as years and ids, which get no thousands separator.
 fn is_label(column: &str) -> bool {
     let last_word = column.rsplit(['_', ' ']).next().unwrap_or_default().to_lowercase();
     ["id", "year", "code", "zip", "number", "no", "run", "port"].contains(&last_word.as_str())
@@ -138,7 +163,7 @@ impl NumberStyle {
     fn of(column: &str, numbers: &[f64]) -> Self {
         let is_exact =
             |decimals: &usize| numbers.iter().all(|number| format!("{number:.decimals$}").parse() == Ok(*number));
-        // Few decimals were chosen on purpose. Many are cut to two, or to three digits of the largest.
+        // Up to four decimals are shown in full. More are cut to two, or to three significant digits of the largest number.
         let largest = numbers.iter().fold(0.0, |largest: f64, number| largest.max(number.abs()));
         let decimals = (0..=4).find(is_exact).unwrap_or((2.0 - largest.log10().floor()).clamp(2.0, 10.0) as usize);
         let is_change = ["change", "profit", "gain"].iter().any(|word| column.to_lowercase().contains(word));

@@ -1,13 +1,24 @@
 //! `sql`: runs a script as one transaction. `check` and `report` read their SQL the same way.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::base::StepError;
 use crate::base::template::{self, RUN_NAMES};
-use crate::config::{self, KeyError, Keys};
+use crate::config::{self, KeyError, Keys, declare_keys};
 use crate::data::Value;
 use crate::db::{Database, QueryResult, Script, Statement};
-use crate::step::{Context, Step};
+use crate::step::{Context, Step, StepKind};
+
+pub const KIND: StepKind = StepKind { name: "sql", build, keys: &[key::ALL] };
+
+declare_keys! {
+    pub(super) mod key {
+        /// SQL, which may use :run_date and the like
+        sql: Option<String>;
+        /// A file with the SQL
+        file: Option<PathBuf>;
+    }
+}
 
 /// The user's SQL, from the key `sql` or `file`.
 pub struct Sql {
@@ -17,39 +28,30 @@ pub struct Sql {
 
 impl Sql {
     pub fn optional(keys: &mut Keys) -> Result<Option<Self>, KeyError> {
-        let (key, text, file) = match (keys.optional::<String>("sql")?, keys.optional::<PathBuf>("file")?) {
-            (None, None) => return Ok(None),
-            (Some(_), Some(_)) => return Err(keys.error("file", "cannot stand beside `sql`; keep one")),
-            (Some(text), None) => ("sql", text, None),
-            (None, Some(file)) => {
-                let text = config::read_text(&keys.dir().join(&file));
-                (
-                    "file",
-                    text.map_err(|error| {
-                        keys.error(
-                            "file",
-                            format!("cannot read {}: {error}; paths start at the config's folder", file.display()),
-                        )
-                    })?,
-                    Some(file),
-                )
+        match (keys.get(key::sql)?, keys.get(key::file)?) {
+            (None, None) => Ok(None),
+            (Some(_), Some(_)) => Err(keys.error(key::file.name, "cannot stand beside `sql`; keep one")),
+            (Some(text), None) => {
+                let script = parse(&text).map_err(|cause| keys.error(key::sql.name, cause))?;
+                Ok(Some(Self { script, file: None }))
             }
-        };
-        let prefix = file.as_ref().map(|file| format!("{}, ", file.display())).unwrap_or_default();
-        let script = parse(&text).map_err(|cause| keys.error(key, format!("{prefix}{cause}")))?;
-        Ok(Some(Self { script, file }))
+            (None, Some(file)) => {
+                let script = read_file(keys.dir(), &file).map_err(|cause| keys.error(key::file.name, cause))?;
+                Ok(Some(Self { script, file: Some(file) }))
+            }
+        }
     }
 
     pub fn required(keys: &mut Keys) -> Result<Self, KeyError> {
-        Self::optional(keys)?.ok_or_else(|| keys.missing("sql"))
+        Self::optional(keys)?.ok_or_else(|| keys.missing(key::sql.name))
     }
 
-    /// The same, for a kind that shows the rows of one query.
+    /// Refuses a script of several statements, for a kind that shows the rows of one query.
     pub fn single(self, keys: &Keys) -> Result<Self, KeyError> {
         match self.script.0.len() {
             1 => Ok(self),
             count => Err(keys.error(
-                if self.file.is_some() { "file" } else { "sql" },
+                if self.file.is_some() { key::file.name } else { key::sql.name },
                 format!("has {count} statements; give each its own step"),
             )),
         }
@@ -65,10 +67,21 @@ impl Sql {
         let mut database = context.database().await?;
         database.refuse_quoted_strings().await?;
         database.begin_read_only().await?;
-        self.run(&self.script.0[0], &mut database, context, limit, each).await
+        self.run_statement(&self.script.0[0], &mut database, context, limit, each).await
     }
 
-    async fn run(
+    /// Returns how many rows the statement changed.
+    async fn execute(
+        &self,
+        statement: &Statement,
+        database: &mut Database,
+        context: &Context,
+    ) -> Result<u64, StepError> {
+        Ok(self.run_statement(statement, database, context, 0, |_, _| {}).await?.changed)
+    }
+
+    /// An error is given the statement's file and line.
+    async fn run_statement(
         &self,
         statement: &Statement,
         database: &mut Database,
@@ -83,6 +96,13 @@ impl Sql {
             None => error,
         })?)
     }
+}
+
+fn read_file(dir: &Path, file: &Path) -> Result<Script, String> {
+    let name = file.display();
+    let text = config::read_text(&dir.join(file));
+    let text = text.map_err(|error| format!("cannot read {name}: {error}; paths start at the config's folder"))?;
+    parse(&text).map_err(|cause| format!("{name}, {cause}"))
 }
 
 fn parse(text: &str) -> Result<Script, String> {
@@ -113,38 +133,30 @@ fn parse(text: &str) -> Result<Script, String> {
     }
 }
 
-pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     Ok(Box::new(Sql::required(keys)?))
 }
 
 #[async_trait::async_trait]
 impl Step for Sql {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
-        let mut database = context.database().await?;
-        // Neither database can do this inside a transaction, and a repeat does no harm.
+        // Neither database can vacuum inside a transaction, and a repeat does no harm.
         if let [only] = self.script.0.as_slice()
             && only.verb() == "vacuum"
         {
-            return Sql::run(self, only, &mut database, context, 0, |_, _| {}).await.map(drop);
+            return self.execute(only, &mut context.database().await?, context).await.map(drop);
         }
-        let changed = match context.receipt().begin::<u64>(&mut database).await? {
-            Some(changed) => {
-                tracing::info!("an earlier attempt committed this; nothing is run again");
-                changed
+        let run_script = async |database: &mut Database| {
+            let mut changed = 0;
+            for statement in &self.script.0 {
+                changed += self.execute(statement, database, context).await?;
             }
-            None => {
-                let mut changed = 0;
-                for statement in &self.script.0 {
-                    changed += Sql::run(self, statement, &mut database, context, 0, |_, _| {}).await?.changed;
-                }
-                context.receipt().commit(&mut database, &changed).await?;
-                changed
-            }
+            Ok(changed)
         };
+        let changed = context.write_with_receipt(context.receipt(), run_script).await?;
         if self.script.0.iter().any(Statement::changes_rows) {
             context.set_rows(changed);
         }
-        database.close().await;
         Ok(())
     }
 

@@ -11,6 +11,7 @@ mod commands;
 mod config;
 mod crashes;
 mod crontab;
+mod custom_steps;
 mod demo;
 mod docker;
 mod docs;

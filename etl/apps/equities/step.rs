@@ -10,16 +10,41 @@ use url::Url;
 
 use super::{Alpaca, BarsUpdate, Provider, StoredCounts, Yahoo};
 use crate::base::{StepError, text};
-use crate::config::{self, KeyError, Keys};
-use crate::step::{Context, Step};
+use crate::config::values::{EnvText, Rate, Words};
+use crate::config::{self, KeyError, Keys, choice_type, declare_keys};
+use crate::step::{Context, Step, StepKind};
+
+pub const KIND: StepKind = StepKind { name: "bars", build, keys: &[key::ALL] };
+
+declare_keys! {
+    mod key {
+        /// Tickers, such as AAPL, PETR4.SA
+        symbols: Words;
+        /// Where the bars come from
+        provider: ProviderName = "yahoo";
+        /// The table
+        into: String = "bars";
+        /// The date from which history is fetched. Default: two years back
+        start: Option<EnvText>;
+        /// A cap on requests, such as 5/s or 100/10m
+        rate: Option<Rate>;
+        /// Default: the provider's
+        base_url: Option<Url>;
+        /// Yahoo only
+        user_agent: EnvText = Yahoo::USER_AGENT;
+        /// Alpaca only
+        feed: EnvText = "sip";
+    }
+}
+
+choice_type!(ProviderName);
 
 /// Enough for a 200-day average and a year's return.
 const DEFAULT_HISTORY: Months = Months::new(24);
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum ProviderName {
-    #[default]
     Yahoo,
     Alpaca,
 }
@@ -32,35 +57,37 @@ struct Bars {
     gap: Duration,
 }
 
-pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    let listed = keys.words("symbols")?.ok_or_else(|| keys.missing("symbols"))?;
+fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+    let listed = keys.get(key::symbols)?.0;
     let mut symbols: Vec<String> =
         listed.iter().flat_map(|word| word.split_whitespace()).map(str::to_uppercase).collect();
     symbols.sort();
     symbols.dedup();
     if let Some(odd) = symbols.iter().find(|symbol| !symbol.contains(char::is_alphanumeric)) {
-        return Err(keys.error("symbols", format!("`{odd}` is not a ticker; write them like \"AAPL, PETR4.SA\"")));
+        return Err(
+            keys.error(key::symbols.name, format!("`{odd}` is not a ticker; write them like \"AAPL, PETR4.SA\""))
+        );
     }
-    let (provider, usual_gap): (Arc<dyn Provider>, _) = match keys.optional("provider")?.unwrap_or_default() {
+    let (provider, usual_gap): (Arc<dyn Provider>, _) = match keys.get(key::provider)? {
         ProviderName::Yahoo => {
-            let user_agent = keys.text("user_agent")?.unwrap_or_else(|| Yahoo::USER_AGENT.to_owned());
+            let user_agent = keys.get(key::user_agent)?.0;
             let user_agent = HeaderValue::try_from(user_agent)
-                .map_err(|_| keys.error("user_agent", "cannot be a header; keep it to one line"))?;
+                .map_err(|_| keys.error(key::user_agent.name, "cannot be a header; keep it to one line"))?;
             (Arc::new(Yahoo { base: base_url(keys, Yahoo::BASE_URL)?, user_agent }), Duration::from_millis(500))
         }
         // The free plan allows 200 calls a minute.
         ProviderName::Alpaca => (Arc::new(alpaca(keys)?), Duration::from_millis(330)),
     };
-    let start = keys
-        .text("start")?
-        .map(|date| date.parse().map_err(|_| keys.error("start", "is not a date; write one like \"2020-01-31\"")));
-    let table = keys.optional("into")?.unwrap_or_else(|| "bars".to_owned());
+    let start = keys.get(key::start)?.map(|date| {
+        date.0.parse().map_err(|_| keys.error(key::start.name, "is not a date; write one like \"2020-01-31\""))
+    });
+    let table = keys.get(key::into)?;
     Ok(Box::new(Bars {
         provider,
         symbols,
         table,
         start: start.transpose()?,
-        gap: keys.rate("rate")?.unwrap_or(usual_gap),
+        gap: keys.get(key::rate)?.map_or(usual_gap, |rate| rate.gap),
     }))
 }
 
@@ -72,21 +99,17 @@ fn alpaca(keys: &mut Keys) -> Result<Alpaca, KeyError> {
             header,
             value.ok_or_else(|| {
                 keys.error(
-                    "provider",
+                    key::provider.name,
                     format!("alpaca needs the variable {variable}; a free paper-trading account has one"),
                 )
             })?,
         );
     }
-    Ok(Alpaca {
-        base: base_url(keys, Alpaca::BASE_URL)?,
-        headers,
-        feed: keys.text("feed")?.unwrap_or_else(|| "sip".to_owned()),
-    })
+    Ok(Alpaca { base: base_url(keys, Alpaca::BASE_URL)?, headers, feed: keys.get(key::feed)?.0 })
 }
 
 fn base_url(keys: &mut Keys, usual: &str) -> Result<Url, KeyError> {
-    Ok(keys.url("base_url")?.unwrap_or_else(|| usual.parse().expect("a valid URL")))
+    Ok(keys.get(key::base_url)?.unwrap_or_else(|| usual.parse().expect("a valid URL")))
 }
 
 #[async_trait::async_trait]
@@ -100,13 +123,15 @@ impl Step for Bars {
             start,
             gap: self.gap,
         };
-        let (mut refreshed, mut blank) = (String::new(), String::new());
+        let mut refreshed = String::new();
+        let mut blank = String::new();
         let progress = |stored: &StoredCounts| {
             let changed =
                 if stored.changed > 0 { format!(", {} changed", text::number(stored.changed)) } else { String::new() };
             context.set_rows(stored.rows);
             context.set_breakdown(format!("{} new{changed}", text::number(stored.new)));
-            (refreshed, blank) = (stored.refreshed.join(", "), stored.blank.join(", "));
+            refreshed = stored.refreshed.join(", ");
+            blank = stored.blank.join(", ");
         };
         let mut database = context.database().await?;
         let result = job.run(&mut database, context.receipt(), context.previous_date(), progress).await;

@@ -2,28 +2,41 @@
 
 use chrono_tz::Tz;
 
-use crate::config::{self, AppConfig, ConfigError, KeyError, Keys, Settings};
+use crate::config::{self, AppConfig, ConfigError, Keys, Settings, declare_keys};
 use crate::notify::channels::telegram::{BotApi, TelegramChat};
 
 const TOKEN_VARIABLES: [&str; 2] = ["JOURNAL_BOT_TOKEN", "JOURNAL_BOT_TOKEN_FILE"];
 
-pub const CONFIG: AppConfig =
-    AppConfig { table: "journal", check: |keys| read_zone(keys).map(drop), private_variables: &TOKEN_VARIABLES };
-
-fn read_zone(keys: &mut Keys) -> Result<Tz, KeyError> {
-    config::zone(keys)
+declare_keys! {
+    mod top_level_key {
+        /// Switches the health journal on
+        journal: Option<key::Table>;
+    }
 }
+
+declare_keys! {
+    mod key {
+        /// An IANA name, such as America/Sao_Paulo
+        timezone: Tz = "UTC";
+    }
+}
+
+pub const CONFIG: AppConfig = AppConfig {
+    table: &top_level_key::journal.spec(),
+    check: |keys| keys.get(key::timezone).map(drop),
+    private_variables: &TOKEN_VARIABLES,
+};
 
 /// The zone in which times are shown.
 pub fn zone(settings: &Settings) -> Tz {
-    let table = settings.app_tables.get(CONFIG.table).and_then(|table| table.as_object());
-    table.and_then(|table| read_zone(&mut Keys::new(table, &settings.dir)).ok()).unwrap_or(chrono_tz::UTC)
+    let table = settings.app_tables.get(CONFIG.table.name).and_then(|table| table.as_object());
+    table.and_then(|table| Keys::new(table, &settings.dir).get(key::timezone).ok()).unwrap_or(chrono_tz::UTC)
 }
 
 /// The journal's own bot and chat, each where it has one, and else the main ones.
 /// `None` if the journal is switched off.
 pub fn chat(settings: &Settings) -> Result<Option<TelegramChat>, ConfigError> {
-    if !settings.app_tables.contains_key(CONFIG.table) {
+    if !settings.app_tables.contains_key(CONFIG.table.name) {
         return Ok(None);
     }
     let refuse = |cause: &str| ConfigError(format!("[journal] {cause}"));

@@ -1,5 +1,6 @@
 //! The keys of a `load` step that reads from a URL.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +12,88 @@ use url::Url;
 use crate::base::http::Fetcher;
 use crate::base::template::{RUN_NAMES, Template};
 use crate::base::{StepError, redact};
-use crate::config::{self, ConfigTable, KeyError, Keys};
+use crate::config::declaration::{Key, KeyShape};
+use crate::config::values::{AtLeast, EnvText, Named, Rate, Words};
+use crate::config::{ConfigTable, KeyError, Keys, choice_type, declare_keys};
 use crate::formats::Format;
 use crate::sources::{Auth, Call, Cursors, Fetched, OnChange, Paginate, Web};
 use crate::step::Context;
+
+declare_keys! {
+    pub mod key {
+        /// Default: POST with a body, else GET
+        method: Option<Method>;
+        /// A table is sent as JSON, and a string as a form
+        body: Option<Value>;
+        /// Headers of each request
+        headers: Option<Named<String>>;
+        /// How to sign in
+        auth: Option<auth_key::Table>;
+        /// How to ask for the next page
+        paginate: Option<PaginateForms>;
+        /// One request for each of these, as {{ item }}
+        each: Option<Words>;
+        /// A column that gets each row's item
+        each_column: Option<String>;
+        /// A cap on requests, such as 5/s or 100/10m
+        rate: Option<Rate>;
+        /// How long the server may be silent
+        read_timeout: AtLeast<1> = "60s";
+    }
+}
+
+declare_keys! {
+    mod auth_key {
+        /// A token
+        bearer: Option<EnvText>;
+        /// For HTTP Basic
+        user: Option<EnvText>;
+        /// For HTTP Basic
+        password: Option<EnvText>;
+        /// For OAuth2's client credentials
+        token_url: Option<Url>;
+        /// For OAuth2
+        client_id: Option<EnvText>;
+        /// For OAuth2
+        client_secret: Option<EnvText>;
+        /// For OAuth2; optional
+        scope: Option<EnvText>;
+        /// For OAuth2; optional
+        audience: Option<EnvText>;
+    }
+}
+
+declare_keys! {
+    mod paginate_key {
+        /// The parameter that takes a page's number
+        page: Option<String>;
+        /// The parameter that takes the number of records so far
+        offset: Option<String>;
+        /// The first page or offset
+        start: Option<u64>;
+        /// The path of the next page's URL in a reply
+        next: Option<String>;
+        /// The path of the next page's token in a reply
+        cursor: Option<String>;
+        /// The column whose last value asks for the next page
+        after: Option<String>;
+        /// The parameter that takes the value of cursor or after
+        param: Option<String>;
+    }
+}
+
+choice_type!(Method, [("GET", Method::GET), ("POST", Method::POST)]);
+
+/// What `paginate` may be, which `read_paginate` tells apart.
+struct PaginateForms;
+
+impl KeyShape for PaginateForms {
+    fn schema() -> Value {
+        let mut table = paginate_key::Table::schema();
+        table["title"] = key::paginate.name.into();
+        serde_json::json!({"anyOf": [table, {"const": "link"}, {"const": false}]})
+    }
+}
 
 pub struct Api {
     url: Template,
@@ -33,26 +112,26 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn read(keys: &mut Keys, has_cursor: bool) -> Result<Self, KeyError> {
-        let items = keys.words("each")?;
+    /// `read_url` reads `from`, given the names that its placeholders may have.
+    pub fn read(
+        keys: &mut Keys,
+        has_cursor: bool,
+        read_url: impl FnOnce(&Keys, &[&str]) -> Result<Template, KeyError>,
+    ) -> Result<Self, KeyError> {
+        let items = keys.get(key::each)?.map(|each| each.0);
         let names =
             [&RUN_NAMES[..], if has_cursor { &["cursor"] } else { &[] }, if items.is_some() { &["item"] } else { &[] }]
                 .concat();
-        let url =
-            Template::parse(&keys.required::<String>("from")?, &names).map_err(|cause| keys.error("from", cause))?;
-        Url::parse(&url.render_url(&|_| "0".to_owned()))
-            .map_err(|error| keys.error("from", format!("is not a valid URL: {error}")))?;
-
-        let body = keys.raw("body").cloned();
+        let url = read_url(keys, &names)?;
+        let body = keys.get(key::body)?;
         if let Some(body) = &body {
-            fill(body, &names, &|_| String::new()).map_err(|cause| keys.error("body", cause))?;
+            fill(body, &names, &|_| String::new()).map_err(|cause| keys.error(key::body.name, cause))?;
         }
         let usual = if body.is_some() { Method::POST } else { Method::GET };
-        let method = super::choice(keys, "method", &[("GET", &Method::GET), ("POST", &Method::POST)])?
-            .map_or(usual, Method::clone);
-        let item_column = keys.optional("each_column")?;
+        let method = keys.get(key::method)?.unwrap_or(usual);
+        let item_column = keys.get(key::each_column)?;
         if item_column.is_some() && items.is_none() {
-            return Err(keys.missing("each"));
+            return Err(keys.missing(key::each.name));
         }
         Ok(Self {
             url,
@@ -60,13 +139,12 @@ impl Api {
             headers: read_headers(keys, &names)?,
             body,
             names,
-            auth: keys.table("auth", read_auth)?,
+            auth: keys.get_table(key::auth, read_auth)?,
             paginate: read_paginate(keys)?,
             items: items.unwrap_or_else(|| vec![String::new()]),
             item_column,
-            gap: keys.rate("rate")?.unwrap_or_default(),
-            silence: config::at_least(keys, "read_timeout", Duration::from_millis(1))?
-                .unwrap_or(Duration::from_secs(60)),
+            gap: keys.get(key::rate)?.map_or(Duration::ZERO, |rate| rate.gap),
+            silence: keys.get(key::read_timeout)?.0,
             format: super::format::read(keys)?,
         })
     }
@@ -148,16 +226,16 @@ fn fill(value: &Value, names: &[&str], value_of: &dyn Fn(&str) -> String) -> Res
 }
 
 fn read_headers(keys: &mut Keys, names: &[&str]) -> Result<Vec<(HeaderName, Template)>, KeyError> {
-    let written: std::collections::BTreeMap<String, String> = keys.optional("headers")?.unwrap_or_default();
+    let written: BTreeMap<String, String> = keys.get(key::headers)?.into_iter().flat_map(|headers| headers.0).collect();
     let read = |(name, value): (String, String)| {
-        let template = Template::parse(&value, names).map_err(|cause| keys.error("headers", cause))?;
+        let template = Template::parse(&value, names).map_err(|cause| keys.error(key::headers.name, cause))?;
         if redact::is_secret_name(&name) {
             // Without its scheme, as in `Bearer …`.
             template.render(&|_| String::new()).split_whitespace().last().into_iter().for_each(redact::register);
         }
         Ok((
             HeaderName::try_from(&name)
-                .map_err(|_| keys.error("headers", format!("`{name}` cannot be a header's name")))?,
+                .map_err(|_| keys.error(key::headers.name, format!("`{name}` cannot be a header's name")))?,
             template,
         ))
     };
@@ -165,50 +243,53 @@ fn read_headers(keys: &mut Keys, names: &[&str]) -> Result<Vec<(HeaderName, Temp
 }
 
 fn read_auth(keys: &mut Keys) -> Result<Auth, KeyError> {
-    let required = |keys: &mut Keys, key| keys.text(key)?.ok_or_else(|| keys.missing(key));
-    let secret = |keys: &mut Keys, key| required(keys, key).inspect(|secret| redact::register(secret));
-    if keys.raw("bearer").is_some() {
-        return Ok(Auth::Bearer(secret(keys, "bearer")?));
+    let secret = |keys: &mut Keys, key: Key<Option<EnvText>>| {
+        let EnvText(secret) = keys.require(key)?;
+        redact::register(&secret);
+        Ok(secret)
+    };
+    if keys.raw(auth_key::bearer.name).is_some() {
+        return Ok(Auth::Bearer(secret(keys, auth_key::bearer)?));
     }
-    if let Some(user) = keys.text("user")? {
-        return Ok(Auth::Basic { user, password: secret(keys, "password")? });
+    if let Some(EnvText(user)) = keys.get(auth_key::user)? {
+        return Ok(Auth::Basic { user, password: secret(keys, auth_key::password)? });
     }
-    let Some(token_url) = keys.url("token_url")? else {
-        return Err(keys.error(
-            "auth",
-            "needs `bearer`, or `user` and `password`, or `token_url`, `client_id` and `client_secret`",
-        ));
+    let Some(token_url) = keys.get(auth_key::token_url)? else {
+        let forms = "needs `bearer`, or `user` and `password`, or `token_url`, `client_id` and `client_secret`";
+        return Err(keys.error(key::auth.name, forms));
     };
     let mut extra = Vec::new();
-    for key in ["scope", "audience"] {
-        extra.extend(keys.text(key)?.map(|value| (key, value)));
+    for key in [auth_key::scope, auth_key::audience] {
+        let name = key.name;
+        extra.extend(keys.get(key)?.map(|value| (name, value.0)));
     }
-    Ok(Auth::Client { token_url, id: required(keys, "client_id")?, secret: secret(keys, "client_secret")?, extra })
+    let id = keys.require(auth_key::client_id)?.0;
+    Ok(Auth::Client { token_url, id, secret: secret(keys, auth_key::client_secret)?, extra })
 }
 
 fn read_paginate(keys: &mut Keys) -> Result<Paginate, KeyError> {
     const FORMS: &str = "write \"link\", false, or a table with one of `page`, `offset`, `next`, `cursor` and `after`";
-    match keys.raw("paginate") {
+    match keys.raw(key::paginate.name) {
         None => return Ok(Paginate::Unset),
         Some(Value::Bool(false)) => return Ok(Paginate::Off),
         Some(Value::String(word)) if word.eq_ignore_ascii_case("link") => return Ok(Paginate::LinkHeader),
         Some(Value::Object(_)) => {}
-        Some(_) => return Err(keys.error("paginate", FORMS)),
+        Some(_) => return Err(keys.error(key::paginate.name, FORMS)),
     }
     let read = |keys: &mut Keys| {
-        Ok(if let Some(parameter) = keys.optional("page")? {
-            Paginate::Page { parameter, start: keys.optional("start")?.unwrap_or(1) }
-        } else if let Some(parameter) = keys.optional("offset")? {
-            Paginate::Offset { parameter, start: keys.optional("start")?.unwrap_or(0) }
-        } else if let Some(path) = keys.optional("next")? {
+        Ok(if let Some(parameter) = keys.get(paginate_key::page)? {
+            Paginate::Page { parameter, start: keys.get(paginate_key::start)?.unwrap_or(1) }
+        } else if let Some(parameter) = keys.get(paginate_key::offset)? {
+            Paginate::Offset { parameter, start: keys.get(paginate_key::start)?.unwrap_or(0) }
+        } else if let Some(path) = keys.get(paginate_key::next)? {
             Paginate::Next(path)
-        } else if let Some(path) = keys.optional("cursor")? {
-            Paginate::Token { path, parameter: keys.required("param")? }
-        } else if let Some(column) = keys.optional("after")? {
-            Paginate::After { column, parameter: keys.required("param")? }
+        } else if let Some(path) = keys.get(paginate_key::cursor)? {
+            Paginate::Token { path, parameter: keys.require(paginate_key::param)? }
+        } else if let Some(column) = keys.get(paginate_key::after)? {
+            Paginate::After { column, parameter: keys.require(paginate_key::param)? }
         } else {
-            return Err(keys.error("paginate", FORMS));
+            return Err(keys.error(key::paginate.name, FORMS));
         })
     };
-    Ok(keys.table("paginate", read)?.unwrap_or(Paginate::Unset))
+    Ok(keys.table(key::paginate.name, read)?.unwrap_or(Paginate::Unset))
 }

@@ -2,37 +2,64 @@
 
 use std::sync::Arc;
 
-use super::choice;
-use crate::config::{KeyError, Keys};
+use crate::config::{KeyError, Keys, choice_type, declare_keys};
 use crate::formats::{AnyFormat, Csv, Format, Syntax};
 
+declare_keys! {
+    pub mod key {
+        /// Default: from the file
+        format: Option<Syntax>;
+        /// JSON: the dotted path to the array
+        records: Option<String>;
+        /// xlsx: the sheet's name
+        sheet: Option<String>;
+        /// zip: a name or pattern that matches one file
+        member: Option<String>;
+        /// Such as windows-1252. Default: UTF-8
+        encoding: Option<String>;
+        /// CSV: one character. Default: from the file
+        delimiter: Option<String>;
+        /// CSV and xlsx: the line number of the header
+        header_line: Option<u64>;
+        /// The column names of a file with no header
+        names: Option<Vec<String>>;
+    }
+}
+
+choice_type!(Syntax, Syntax::NAMES);
+
 pub fn read(keys: &mut Keys) -> Result<Arc<dyn Format>, KeyError> {
-    let syntax = choice(keys, "format", &Syntax::NAMES)?;
-    let (records, sheet): (Option<String>, Option<String>) = (keys.optional("records")?, keys.optional("sheet")?);
+    let syntax = keys.get(key::format)?;
+    let records = keys.get(key::records)?;
+    let sheet = keys.get(key::sheet)?;
     if records.is_some() && !matches!(syntax, None | Some(Syntax::Json | Syntax::Ndjson)) {
-        return Err(keys.error("records", "is for JSON; remove it, or change `format`"));
+        return Err(keys.error(key::records.name, "is for JSON; remove it, or change `format`"));
     }
     if sheet.is_some() && (records.is_some() || !matches!(syntax, None | Some(Syntax::Xlsx))) {
-        return Err(keys.error("sheet", "is for xlsx; remove it, or the settings of the other format"));
+        return Err(keys.error(key::sheet.name, "is for xlsx; remove it, or the settings of the other format"));
     }
-    let member = keys.optional::<String>("member")?.map(|pattern| glob::Pattern::new(&pattern)).transpose();
-    let member = member.map_err(|error| keys.error("member", format!("is not a valid pattern: {}", error.msg)))?;
+    let member = keys.get(key::member)?.map(|pattern| glob::Pattern::new(&pattern)).transpose();
+    let member =
+        member.map_err(|error| keys.error(key::member.name, format!("is not a valid pattern: {}", error.msg)))?;
     let csv = csv(keys, (syntax == Some(Syntax::Tsv)).then_some(b'\t'))?;
     Ok(Arc::new(AnyFormat { syntax, csv, records, sheet, member }))
 }
 
 fn csv(keys: &mut Keys, implied: Option<u8>) -> Result<Csv, KeyError> {
-    let delimiter = match keys.optional::<String>("delimiter")?.as_deref().map(str::as_bytes) {
+    let delimiter = match keys.get(key::delimiter)?.as_deref().map(str::as_bytes) {
         None => implied,
         Some(b"\\t" | b"tab") => Some(b'\t'),
         Some(&[byte]) if !b"\"\r\n".contains(&byte) => Some(byte),
-        Some(_) => return Err(keys.error("delimiter", "needs one ASCII character, as in \";\" or \"\\t\"")),
+        Some(_) => return Err(keys.error(key::delimiter.name, "needs one ASCII character, as in \";\" or \"\\t\"")),
     };
-    let encoding = keys.optional::<String>("encoding")?.map(|label| {
+    let encoding = keys.get(key::encoding)?.map(|label| {
         encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-            keys.error("encoding", format!("`{label}` is not known; write one like \"windows-1252\" or \"utf-16le\""))
+            keys.error(
+                key::encoding.name,
+                format!("`{label}` is not known; write one like \"windows-1252\" or \"utf-16le\""),
+            )
         })
     });
     let encoding = encoding.transpose()?;
-    Ok(Csv { encoding, delimiter, header_line: keys.optional("header_line")?, names: keys.list("names")? })
+    Ok(Csv { encoding, delimiter, header_line: keys.get(key::header_line)?, names: keys.get(key::names)? })
 }

@@ -8,12 +8,50 @@ use std::path::PathBuf;
 
 use self::origin::Origin;
 use crate::base::{StepError, text};
-use crate::config::{KeyError, Keys};
+use crate::config::declaration::{KeyShape, KeyValue};
+use crate::config::values::Named;
+use crate::config::{KeyError, Keys, choice_type, declare_keys};
 use crate::data::cell::Type;
 use crate::data::types::{DateOrder, Mark, Spelling};
 use crate::db::write::{Mode, Target};
 use crate::load::{Commit, Load, Loaded, MAX_REJECTS, REJECTS_TABLE};
-use crate::step::{Context, Step};
+use crate::sources::OnChange;
+use crate::step::{Context, Step, StepKind};
+
+pub const KIND: StepKind =
+    StepKind { name: "load", build, keys: &[origin::key::ALL, key::ALL, format::key::ALL, api::key::ALL] };
+
+declare_keys! {
+    mod key {
+        /// The table. It is made if it is missing
+        into: String;
+        /// The columns that identify a row
+        key: Option<Vec<String>>;
+        /// Default: upsert with a key, else append
+        mode: Option<Mode>;
+        /// Types of columns. Default: inferred
+        columns: Option<ByColumn<Type>>;
+        /// New names of columns
+        rename: Option<ByColumn<String>>;
+        /// The columns to load. Default: all
+        select: Option<Vec<String>>;
+        /// How many bad rows to set aside before the load fails
+        max_rejects: u64 = 0;
+        /// Words that mean no value
+        nulls: Option<Vec<String>>;
+        /// The decimal mark. Default: from the values
+        decimal: Option<Mark>;
+        /// Default: from the values
+        date_order: Option<DateOrder>;
+        /// The zone of times that have no offset
+        timezone: Option<chrono_tz::Tz>;
+    }
+}
+
+choice_type!(Mode);
+choice_type!(Type, Type::NAMES);
+choice_type!(DateOrder, DateOrder::NAMES);
+choice_type!(Mark, [(".", Mark::Point), (",", Mark::Comma)]);
 
 pub struct LoadStep {
     dir: PathBuf,
@@ -21,15 +59,16 @@ pub struct LoadStep {
     load: Load,
 }
 
-pub fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
+fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     Ok(Box::new(LoadStep::read(keys, false)?))
 }
 
 impl LoadStep {
     pub fn read(keys: &mut Keys, has_pipe: bool) -> Result<Self, KeyError> {
-        keys.required::<String>("from")?;
+        origin::check_present(keys)?;
         let load = read_load(keys)?;
-        Ok(Self { dir: keys.dir().to_owned(), origin: Origin::read(keys, &load, has_pipe)?, load })
+        let on_change = if keys.get(key::mode)?.is_some() { OnChange::Snapshot } else { OnChange::Grown };
+        Ok(Self { dir: keys.dir().to_owned(), origin: Origin::read(keys, &load, on_change, has_pipe)?, load })
     }
 
     pub async fn load(&self, context: &Context, commit: Commit<'_>) -> Result<Loaded, StepError> {
@@ -52,66 +91,65 @@ impl LoadStep {
 
 fn read_load(keys: &mut Keys) -> Result<Load, KeyError> {
     let target = target(keys)?;
-    let mut columns = Vec::new();
-    for (name, kind) in pairs(keys, "columns")? {
-        columns.push((name, choose(keys, "columns", &kind, &Type::NAMES)?));
-    }
-    let (select, rename) = (keys.list("select")?.unwrap_or_default(), pairs(keys, "rename")?);
-    let max_rejects = keys.optional("max_rejects")?.unwrap_or(0);
+    let columns = keys.get(key::columns)?.map_or_else(Vec::new, |columns| columns.0);
+    let select = keys.get(key::select)?.unwrap_or_default();
+    let rename = keys.get(key::rename)?.map_or_else(Vec::new, |rename| rename.0);
+    let max_rejects = keys.get(key::max_rejects)?;
     if max_rejects > MAX_REJECTS {
-        return Err(keys.error("max_rejects", format!("no more than {MAX_REJECTS} rows can be kept; use that or less")));
+        return Err(
+            keys.error(key::max_rejects.name, format!("no more than {MAX_REJECTS} rows can be kept; use that or less"))
+        );
     }
     Ok(Load { target, columns, select, rename, spelling: spelling(keys)?, max_rejects })
 }
 
 fn target(keys: &mut Keys) -> Result<Target, KeyError> {
-    let table: String = keys.required("into")?;
+    let table: String = keys.get(key::into)?;
     if table.trim().is_empty() || table.to_lowercase().starts_with("_etld_") || table.contains("{{") {
-        return Err(keys.error("into", "needs a table's name, with no placeholder, that does not start with _etld_"));
+        return Err(
+            keys.error(key::into.name, "needs a table's name, with no placeholder, that does not start with _etld_")
+        );
     }
-    let key: Vec<String> = keys.list("key")?.unwrap_or_default();
+    let key: Vec<String> = keys.get(key::key)?.unwrap_or_default();
     if let Some(twice) = key.iter().find(|name| key.iter().filter(|other| other == name).count() > 1) {
-        return Err(keys.error("key", format!("lists `{twice}` twice; remove one")));
+        return Err(keys.error(key::key.name, format!("lists `{twice}` twice; remove one")));
     }
-    let mode = keys.optional("mode")?.unwrap_or(if key.is_empty() { Mode::Append } else { Mode::Upsert });
+    let mode = keys.get(key::mode)?.unwrap_or(if key.is_empty() { Mode::Append } else { Mode::Upsert });
     if mode == Mode::Upsert && key.is_empty() {
-        return Err(keys.error("mode", "an upsert needs a key; add one, as in key = [\"id\"]"));
+        return Err(keys.error(key::mode.name, "an upsert needs a key; add one, as in key = [\"id\"]"));
     }
     Ok(Target { table, key, mode })
 }
 
 fn spelling(keys: &mut Keys) -> Result<Spelling, KeyError> {
-    let zone = keys
-        .optional::<String>("timezone")?
-        .map(|zone| crate::base::schedule::parse_zone(&zone).map_err(|cause| keys.error("timezone", cause)));
     Ok(Spelling {
-        timezone: zone.transpose()?,
-        decimal: choice(keys, "decimal", &[(".", Mark::Point), (",", Mark::Comma)])?,
-        date_order: choice(keys, "date_order", &DateOrder::NAMES)?,
-        nulls: keys.list("nulls")?.unwrap_or_default(),
+        timezone: keys.get(key::timezone)?,
+        decimal: keys.get(key::decimal)?,
+        date_order: keys.get(key::date_order)?,
+        nulls: keys.get(key::nulls)?.unwrap_or_default(),
     })
 }
 
-/// A table of strings, in the order written.
-fn pairs(keys: &mut Keys, key: &'static str) -> Result<Vec<(String, String)>, KeyError> {
-    let table: serde_json::Map<_, _> = keys.optional(key)?.unwrap_or_default();
-    let pair = |(name, value): (String, serde_json::Value)| match value.as_str() {
-        Some(text) if text.contains(char::is_alphanumeric) => Ok((name, text.to_owned())),
-        _ => Err(keys.error(key, format!("`{name}` needs a word in quotes, and quotes of its own if it has a dot"))),
-    };
-    table.into_iter().map(pair).collect()
+/// A word for each of some columns, in the order written.
+struct ByColumn<T>(Vec<(String, T)>);
+
+impl<T: KeyShape> KeyShape for ByColumn<T> {
+    fn schema() -> serde_json::Value {
+        Named::<T>::schema()
+    }
 }
 
-fn choice<T: Copy>(keys: &mut Keys, key: &'static str, choices: &[(&str, T)]) -> Result<Option<T>, KeyError> {
-    keys.optional::<String>(key)?.map(|typed| choose(keys, key, &typed, choices)).transpose()
-}
-
-fn choose<T: Copy>(keys: &Keys, key: &str, typed: &str, choices: &[(&str, T)]) -> Result<T, KeyError> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed));
-    found.map(|&(_, choice)| choice).ok_or_else(|| {
-        let suggestion = text::suggest(typed, choices.iter().map(|&(name, _)| name));
-        keys.error(key, format!("`{typed}` is not known; {suggestion}"))
-    })
+impl<T: KeyValue> KeyValue for ByColumn<T> {
+    fn read(keys: &Keys, key: &str, value: &serde_json::Value) -> Result<Self, KeyError> {
+        // TOML reads `a.b = "text"` as a table under `a`, which is rarely what was meant.
+        let is_word = |word: &serde_json::Value| word.as_str().is_some_and(|word| word.contains(char::is_alphanumeric));
+        if let Some((name, _)) = value.as_object().into_iter().flatten().find(|(_, word)| !is_word(word)) {
+            return Err(
+                keys.error(key, format!("`{name}` needs a word in quotes, and quotes of its own if it has a dot"))
+            );
+        }
+        Ok(Self(Named::read(keys, key, value)?.0))
+    }
 }
 
 #[async_trait::async_trait]

@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use url::Url;
+
 use super::api::Api;
 use crate::base::template::{RUN_NAMES, Template};
 use crate::base::{Location, StepError, redact};
-use crate::config::{KeyError, Keys};
+use crate::config::{self, KeyError, Keys, declare_keys, key_type};
 use crate::db::write::Mode;
 use crate::db::{Database, Script};
 use crate::formats::Format;
@@ -15,7 +17,46 @@ use crate::load::Load;
 use crate::sources::{Cursor, Cursors, Files, LookBack, OnChange, Position, Query, Source, read_standard_input};
 use crate::step::Context;
 
-const DEFAULT_SETTLE: Duration = Duration::from_secs(1);
+declare_keys! {
+    pub mod key {
+        /// A file, a pattern, a URL or another database
+        from: String;
+        /// Files: how long one must be unchanged before it is read
+        settle: Duration = "1s";
+        /// A database: the SELECT whose rows are loaded
+        query: Option<String>;
+        /// Loads only what is new
+        cursor: Option<cursor_key::Table>;
+    }
+}
+
+declare_keys! {
+    mod cursor_key {
+        /// The column whose highest value is remembered
+        column: String;
+        /// The value to begin at
+        start: CursorStart;
+        /// How far back to ask again, for late changes
+        look_back: Option<LookBack>;
+    }
+}
+
+struct CursorStart(String);
+
+key_type!(CursorStart, {"type": ["string", "number"]}, |value| match config::as_text(value) {
+    start if Position::parse(&start).is_some() => Ok(Self(start)),
+    _ => Err("needs the value to begin at: a number, or a date like \"2020-01-01\"".to_owned()),
+});
+
+key_type!(LookBack, {"anyOf": [Duration::schema(), u64::schema()]}, |value| match value.as_u64() {
+    Some(count) => Ok(Self::Count(count)),
+    None => config::parse_duration(value).map(Self::Time),
+});
+
+/// Refuses a step with no `from`, which is the first thing to tell of one that lacks several keys.
+pub fn check_present(keys: &mut Keys) -> Result<(), KeyError> {
+    keys.get(key::from).map(drop)
+}
 
 pub struct Origin {
     kind: Kind,
@@ -32,54 +73,64 @@ enum Kind {
 
 impl Origin {
     /// `has_pipe` says whether there is a standard input to read.
-    pub fn read(keys: &mut Keys, load: &Load, has_pipe: bool) -> Result<Self, KeyError> {
-        let from: String = keys.required("from")?;
+    pub fn read(keys: &mut Keys, load: &Load, on_change: OnChange, has_pipe: bool) -> Result<Self, KeyError> {
+        let from = keys.get(key::from)?;
         let all_names = [&RUN_NAMES[..], &["item", "cursor"]].concat();
-        let outline = Template::parse(&from, &all_names)
-            .map_err(|cause| keys.error("from", cause))?
-            .render_url(&|_| String::new());
+        let template = |keys: &Keys, names: &[&str]| {
+            Template::parse(&from, names).map_err(|cause| keys.error(key::from.name, cause))
+        };
+        let outline = template(keys, &all_names)?.render_url(&|_| String::new());
         redact::register_url_passwords(&outline);
         let scheme = outline.split_once(':').map(|(scheme, _)| scheme.to_lowercase()).unwrap_or_default();
-        let on_change = if keys.raw("mode").is_some() { OnChange::Snapshot } else { OnChange::Grown };
+        let read_url = |keys: &Keys, names: &[&str]| {
+            let url = template(keys, names)?;
+            match Url::parse(&url.render_url(&|_| "0".to_owned())) {
+                Ok(_) => Ok(url),
+                Err(error) => Err(keys.error(key::from.name, format!("is not a valid URL: {error}"))),
+            }
+        };
         let mut cursor = None;
         let kind = match scheme.as_str() {
             "http" | "https" => {
                 cursor = read_cursor(keys, load)?;
-                Kind::Api(Box::new(Api::read(keys, cursor.is_some())?))
+                Kind::Api(Box::new(Api::read(keys, cursor.is_some(), read_url)?))
             }
             "sqlite" | "postgres" | "postgresql" => {
                 cursor = read_cursor(keys, load)?;
-                let location = Location::parse(&keys.setting("from")?.unwrap_or_default(), keys.dir());
+                let url = template(keys, &[])?.render_url(&|_| String::new());
+                let location = Location::parse(&url, keys.dir());
                 let names = [&RUN_NAMES[..], if cursor.is_some() { &["cursor"] } else { &[] }].concat();
-                let script = Script::parse(&keys.required::<String>("query")?, &names)
-                    .map_err(|cause| keys.error("query", cause))?;
+                let script = Script::parse(&keys.require(key::query)?, &names)
+                    .map_err(|cause| keys.error(key::query.name, cause))?;
                 if script.0.len() != 1 {
-                    return Err(keys.error("query", "needs exactly one statement, such as SELECT * FROM orders"));
+                    return Err(
+                        keys.error(key::query.name, "needs exactly one statement, such as SELECT * FROM orders")
+                    );
                 }
-                Kind::Query { location: location.map_err(|cause| keys.error("from", cause))?, script }
+                Kind::Query { location: location.map_err(|cause| keys.error(key::from.name, cause))?, script }
             }
             _ if outline.contains("://") => {
                 return Err(keys.error(
-                    "from",
+                    key::from.name,
                     format!("etld cannot read from {scheme}; fetch the file with a `command` step first"),
                 ));
             }
-            _ if keys.rest().contains_key("cursor") => {
+            _ if keys.rest().contains_key(key::cursor.name) => {
                 return Err(keys.error(
-                    "cursor",
+                    key::cursor.name,
                     "is for an API or a query; remove it, as each file's content loads only once anyway",
                 ));
             }
             _ if from == "-" && has_pipe => Kind::Pipe(super::format::read(keys)?),
             _ if from == "-" => {
                 return Err(keys.error(
-                    "from",
+                    key::from.name,
                     "a step has no standard input; name a file, or pipe into `etld load -` in a command",
                 ));
             }
             _ => Kind::Files {
-                pattern: keys.required("from")?,
-                settle: keys.duration("settle")?.unwrap_or(DEFAULT_SETTLE),
+                pattern: template(keys, &RUN_NAMES)?,
+                settle: keys.get(key::settle)?,
                 format: super::format::read(keys)?,
             },
         };
@@ -95,7 +146,7 @@ impl Origin {
         database: &mut Database,
     ) -> Result<Box<dyn Source>, StepError> {
         let cursors = match &self.cursor {
-            Some(cursor) => Some(Cursors::read(database, &load.target, &context.receipt().part, cursor).await?),
+            Some(cursor) => Some(Cursors::read(database, &load.target, context.step_name(), cursor).await?),
             None => None,
         };
         let folder = context.data_dir();
@@ -120,30 +171,27 @@ impl Origin {
 }
 
 fn read_cursor(keys: &mut Keys, load: &Load) -> Result<Option<Cursor>, KeyError> {
-    let cursor = keys.table("cursor", |keys| {
-        let column: String = keys.required("column")?;
+    let cursor = keys.get_table(key::cursor, |keys| {
+        let column = keys.get(cursor_key::column)?;
         let column = load.rename.iter().find(|(_, new)| *new == column).map_or(column, |(old, _)| old.clone());
-        let start: serde_json::Value = keys.required("start")?;
-        let start = crate::config::as_text(&start);
-        if Position::parse(&start).is_none() {
-            return Err(keys.error("start", "needs the value to begin at: a number, or a date like \"2020-01-01\""));
-        }
-        let look_back = match keys.raw("look_back").and_then(serde_json::Value::as_u64) {
-            Some(count) => Some(LookBack::Count(count)),
-            None => keys.duration("look_back")?.map(LookBack::Time),
-        };
+        let start = keys.get(cursor_key::start)?.0;
+        let look_back = keys.get(cursor_key::look_back)?;
         match look_back {
-            Some(_) if load.target.mode != Mode::Upsert => {
-                Err(keys.error("look_back", "reads rows again, which would double them; set a `key` to upsert by"))
-            }
-            Some(look_back) if look_back.apply(&start).is_none() => {
-                Err(keys.error("look_back", "must fit `start`: a time like \"3d\" for dates, a count for numbers"))
-            }
+            Some(_) if load.target.mode != Mode::Upsert => Err(keys.error(
+                cursor_key::look_back.name,
+                "reads rows again, which would double them; set a `key` to upsert by",
+            )),
+            Some(look_back) if look_back.apply(&start).is_none() => Err(keys.error(
+                cursor_key::look_back.name,
+                "must fit `start`: a time like \"3d\" for dates, a count for numbers",
+            )),
             _ => Ok(Cursor { column, start, look_back }),
         }
     })?;
     if cursor.is_some() && load.target.mode == Mode::Replace {
-        return Err(keys.error("cursor", "with mode = \"replace\" would drop every earlier row; remove one of them"));
+        return Err(
+            keys.error(key::cursor.name, "with mode = \"replace\" would drop every earlier row; remove one of them")
+        );
     }
     Ok(cursor)
 }
