@@ -10,8 +10,8 @@ use crate::base::clock::Timestamp;
 
 /// Less than this is drift, or the difference between two replicas.
 const TOLERANCE: TimeDelta = TimeDelta::minutes(2);
-/// Downtime looks like a jump too. So, as in Debian cron, only a larger correction lets a slot
-/// that has run come round again.
+/// A slot that ran early runs again at its real time only after a correction this large, as in Debian
+/// cron. Downtime looks like a jump too, so a small step back into it may be no correction at all.
 pub const REPEATS_SLOTS: TimeDelta = TimeDelta::hours(3);
 const JUMPS_KEPT: usize = 8;
 /// 2026-01-01. A clock before etld existed is never a corrected one.
@@ -19,7 +19,9 @@ const EARLIEST_REAL: Timestamp = Timestamp::from_timestamp(1_767_225_600, 0).unw
 
 #[derive(Serialize, Deserialize)]
 pub struct ClockWatch {
+    /// The latest time that the clock has shown.
     latest: Timestamp,
+    /// The stretches that it has jumped over, each from and to.
     jumps: Vec<(Timestamp, Timestamp)>,
 }
 
@@ -53,7 +55,8 @@ impl ClockWatch {
             return ClockVerdict::Behind(latest);
         };
         self.jumps.truncate(jump + 1);
-        (self.jumps[jump].1, self.latest) = (now, now);
+        self.jumps[jump].1 = now;
+        self.latest = now;
         ClockVerdict::Corrected(latest)
     }
 }

@@ -1,6 +1,6 @@
 //! Runs the schedule for ever.
 //!
-//! The ledger decides what is due. Timers, signals and the alarm only wake the loop that asks it.
+//! The ledger decides what is due. Timers, signals and the wall clock only wake the loop that asks it.
 
 mod clock_watch;
 mod frontend;
@@ -31,19 +31,20 @@ use crate::ledger::Ledger;
 use crate::notify::channels::telegram::TelegramChat;
 use crate::notify::outbox::{GiveUp, Outbox};
 use crate::step::Registry;
-use crate::step::pipeline::Project;
+use crate::step::pipeline::{Pipeline, Project};
 
 /// How soon a ledger that failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
-/// The share of `stop_grace` that the daemon takes, so that it is gone before the supervisor insists.
+/// The share of `stop_grace` that the daemon takes, so that it has exited before the supervisor sends SIGKILL.
 const OWN_GRACE: f64 = 0.9;
 
 /// What the daemon's tasks and its frontends share.
 pub struct Daemon {
     project: RefCell<Rc<Project>>,
-    /// When the project was read. A new schedule begins then, so that no announced slot is passed over.
-    loaded_at: Cell<clock::Timestamp>,
-    source: reload::ConfigWatcher,
+    /// When the project was read. A new schedule begins then, and not at the next pass, so that the
+    /// slot which the log announced as the next one does run.
+    config_read_at: Cell<clock::Timestamp>,
+    config: reload::ConfigWatcher,
     pub ledger: Rc<Ledger>,
     pub outbox: Rc<Outbox>,
     link: SupervisorLink,
@@ -52,9 +53,11 @@ pub struct Daemon {
     wake: Notify,
     registration: registration::Registration,
     /// When each pipeline next needs looking at. One that is not listed needs it now.
-    wakeups: RefCell<HashMap<String, pass::Wakeup>>,
-    /// When the wakeups was last rebuilt from the ledger.
-    reviewed_at: Cell<Option<Instant>>,
+    wakeups: RefCell<HashMap<String, super::scheduler::Wakeup>>,
+    /// The pipelines that are due, and wait because `MOST_RUNS_AT_ONCE` are running.
+    waiting_for_room: RefCell<HashSet<String>>,
+    /// When the wakeups were last worked out from the ledger. `None` has the next pass do that.
+    wakeups_refreshed_at: Cell<Option<Instant>>,
     /// The pipelines that this process is running.
     active: RefCell<HashSet<String>>,
     /// Those whose run has ended since the last pass began.
@@ -75,18 +78,18 @@ pub async fn main(
     let stop = signals.stop;
     tracing::info!("etld {} is starting", env!("CARGO_PKG_VERSION"));
     let telegram = TelegramChat::from_environment();
-    let source =
+    let config =
         reload::ConfigWatcher::new(path, registry, frontends.clone(), signals.reload, telegram.as_ref().err().cloned());
     let outbox = Rc::new(Outbox::with_logging(telegram.unwrap_or(None)));
     tasks::keep_alive("sender", outbox.clone(), async |outbox| outbox.serve().await);
 
-    let Some(project) = stop.run_until_cancelled(source.wait_for_good(&outbox, &link)).await else { return Ok(()) };
+    let Some(project) = stop.run_until_cancelled(config.wait_for_good(&outbox, &link)).await else { return Ok(()) };
     let ledger = Rc::new(Ledger::new(project.settings.ledger.clone()));
     outbox.attach(ledger.clone());
     let daemon = Rc::new(Daemon {
         project: RefCell::new(Rc::new(project)),
-        loaded_at: Cell::new(clock::now()),
-        source,
+        config_read_at: Cell::new(clock::now()),
+        config,
         registration: registration::Registration::new(&ledger),
         ledger,
         outbox,
@@ -94,14 +97,15 @@ pub async fn main(
         stop,
         wake: Notify::new(),
         wakeups: RefCell::default(),
-        reviewed_at: Cell::default(),
+        waiting_for_room: RefCell::default(),
+        wakeups_refreshed_at: Cell::default(),
         active: RefCell::default(),
         ended: RefCell::default(),
         clock_problem: RefCell::default(),
         frontends,
         reloaded: watch::Sender::new(()),
     });
-    // A ledger that cannot be reached is the loop's to report and wait for.
+    // Only a ledger that answers can refuse this daemon. One that does not is reported, and waited for, by the loop.
     if let Some(Ok(false)) = daemon.stop.run_until_cancelled(daemon.registration.claim(&daemon.ledger)).await {
         return Err(OperationError::AlreadyRunning(format!(
             "another daemon is already running on {}",
@@ -135,7 +139,7 @@ impl Daemon {
 
     /// Ends once the ledger holds this daemon's record.
     pub async fn ready(&self) {
-        self.registration.arrived().await;
+        self.registration.registered().await;
     }
 
     pub fn project(&self) -> Rc<Project> {
@@ -185,8 +189,8 @@ impl Daemon {
     fn log_next_slots(&self) {
         let now = clock::now();
         for pipeline in &self.project().pipelines {
-            let (name, schedule, steps) =
-                (&pipeline.name, &pipeline.schedule, text::count(pipeline.steps.len(), "step"));
+            let Pipeline { name, schedule, .. } = &**pipeline;
+            let steps = text::count(pipeline.steps.len(), "step");
             match schedule.after(now) {
                 Some(slot) => {
                     tracing::info!("pipeline {name}: {steps}, schedule {schedule}, next run {}", schedule.rfc3339(slot))

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use super::Daemon;
 use super::clock_watch::{ClockVerdict, ClockWatch, REPEATS_SLOTS};
-use super::pass::{Pass, Wakeup};
+use super::pass::{Pass, PassOutcome};
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
+use crate::base::message::Message;
 use crate::base::os::machine::Mount;
 use crate::base::text;
 use crate::db::{DatabaseError, Result};
 use crate::engine::runner::RunPlan;
+use crate::engine::scheduler::{self, Ownership, Wakeup};
 use crate::ledger::{Lease, Resource};
 use crate::notify::policy;
 use crate::step::pipeline::{Pipeline, Project};
@@ -23,48 +24,52 @@ use crate::step::pipeline::{Pipeline, Project};
 /// Further pipelines wait their turn, which keeps processes and descriptors bounded.
 const MOST_RUNS_AT_ONCE: usize = 100;
 
+/// The ledger's note that holds the [`ClockWatch`].
+const CLOCK_NOTE: &str = "clock";
+
+/// The pipelines' leases that one pass has taken.
+#[derive(Default)]
+struct PassLeases {
+    taken: HashMap<String, Lease>,
+    /// The pipelines whose lease was not asked for, as no more runs may start.
+    without_room: HashSet<String>,
+}
+
 impl Daemon {
     pub(super) async fn reconcile(self: &Rc<Self>) -> Result<()> {
         if !self.registration.claim(&self.ledger).await? {
             return Err(DatabaseError::transient("this daemon's lease is not free yet"));
         }
         let project = self.project();
-        self.review(&project).await?;
+        self.refresh_wakeups(&project).await?;
         for name in self.ended.take() {
             self.wakeups.borrow_mut().remove(&name);
         }
         let now = clock::now();
-        let mut places = 0..self.room();
-        let mut is_due = |name: &str| {
-            let wakeups = self.wakeups.borrow();
-            wakeups
-                .get(name)
-                .is_none_or(|next| next.at.is_some_and(|at| at <= now) || (next.wants_room && places.next().is_some()))
-        };
-        let due: Vec<&Rc<Pipeline>> = project.pipelines.iter().filter(|pipeline| is_due(&pipeline.name)).collect();
+        let due = self.due_pipelines(&project, now);
 
-        let mut leases = HashMap::new();
-        let decided = match self.take_leases(&due, now, &mut leases).await {
-            Ok(crowded_out) => self.decide(&project, &due, now, &leases, &crowded_out).await,
-            Err(error) => Err(error),
-        };
-        let result = decided.map(|plans| {
-            for plan in plans {
-                let lease = leases.remove(&plan.run.pipeline).expect("a plan is made under its lease");
+        let mut leases = PassLeases::default();
+        let result = async {
+            self.take_leases(&due, now, &mut leases).await?;
+            for plan in self.make_pass(&project, &due, now, &leases).await? {
+                let lease = leases.taken.remove(&plan.run.pipeline).expect("a plan is made under its lease");
                 self.launch(plan, lease);
             }
-        });
-        for lease in leases.into_values() {
-            lease.release().await;
+            Ok(())
+        };
+        let result = result.await;
+        for unused in leases.taken.into_values() {
+            unused.release().await;
         }
         result
     }
 
     pub(super) fn until_next_wakeup(&self) -> Duration {
-        let (now, has_room) = (clock::now(), self.room() > 0);
-        let wakeups = self.wakeups.borrow();
-        let next = wakeups.values().filter_map(|next| if next.wants_room && has_room { Some(now) } else { next.at });
-        next.min().map_or(Duration::MAX, |at| clock::between(now, at))
+        if self.room() > 0 && !self.waiting_for_room.borrow().is_empty() {
+            return Duration::ZERO;
+        }
+        let earliest = self.wakeups.borrow().values().filter_map(|wakeup| wakeup.at).min();
+        earliest.map_or(Duration::MAX, |at| clock::between(clock::now(), at))
     }
 
     /// How many more runs may start.
@@ -72,149 +77,181 @@ impl Daemon {
         MOST_RUNS_AT_ONCE.saturating_sub(self.active.borrow().len())
     }
 
-    /// Now and then, drops from the wakeups whatever the ledger says needs looking at: an edited
-    /// schedule, a digest, or a change that another process made.
-    async fn review(&self, project: &Project) -> Result<()> {
-        let recent = self.reviewed_at.get().is_some_and(|at| at.elapsed() < project.settings.daemon.pulse() * 2);
-        // It takes a while with many pipelines, and must not make a slot late.
-        let overdue = self.reviewed_at.get().is_none_or(|at| at.elapsed() > project.settings.daemon.pulse() * 4);
-        if recent || (!overdue && self.until_next_wakeup() < Duration::from_millis(100)) {
+    /// The pipelines whose wakeup has come or is not known, and as many of those that wait for room as now fit.
+    fn due_pipelines<'a>(&self, project: &'a Project, now: Timestamp) -> Vec<&'a Rc<Pipeline>> {
+        let wakeups = self.wakeups.borrow();
+        let waiting_for_room = self.waiting_for_room.borrow();
+        let mut room = self.room();
+        let mut due = Vec::new();
+        for pipeline in &project.pipelines {
+            if wakeups.get(&pipeline.name).is_none_or(|wakeup| wakeup.at.is_some_and(|at| at <= now)) {
+                due.push(pipeline);
+            } else if room > 0 && waiting_for_room.contains(&pipeline.name) {
+                room -= 1;
+                due.push(pipeline);
+            }
+        }
+        due
+    }
+
+    /// Now and then, works the wakeups out again from the ledger. That finds what gives no other
+    /// sign: an edited schedule, a digest that is due, or a change that another process made.
+    async fn refresh_wakeups(&self, project: &Project) -> Result<()> {
+        let pulse = project.settings.daemon.pulse();
+        let age = self.wakeups_refreshed_at.get().map_or(Duration::MAX, |at| at.elapsed());
+        // With many pipelines this takes a while, so it gives way to a slot that is about to be due.
+        let slot_is_near = self.until_next_wakeup() < Duration::from_millis(100);
+        if age < pulse * 2 || (slot_is_near && age <= pulse * 4) {
             return Ok(());
         }
         let mut states = self.ledger.read().await?.pipelines().await?;
         let now = clock::now();
-        let settled = project.pipelines.iter().filter_map(|pipeline| {
-            let mut state = states.remove(&pipeline.name)?;
-            let (schedule, accounted) = state.accounted.clone()?;
-            let quiet = schedule == pipeline.schedule
-                && state.unfinished.is_none()
-                && policy::take_due(pipeline, &mut state, now).is_empty();
-            let at = schedule.after(accounted);
-            let slot = at.filter(|_| state.paused_at.is_none());
-            Some((pipeline.name.clone(), Wakeup::new(if quiet { at } else { Some(Timestamp::MIN_UTC) }, slot)))
-        });
-        self.wakeups.replace(settled.collect());
-        self.reviewed_at.set(Some(tokio::time::Instant::now()));
+        let mut wakeups = HashMap::new();
+        for pipeline in &project.pipelines {
+            let Some(mut state) = states.remove(&pipeline.name) else { continue };
+            let Some((schedule, accounted)) = state.accounted.clone() else { continue };
+            let needs_pass = schedule != pipeline.schedule
+                || state.unfinished.is_some()
+                || !policy::take_due(pipeline, &mut state, now).is_empty();
+            let next_slot = schedule.after(accounted);
+            let at = if needs_pass { Some(Timestamp::MIN_UTC) } else { next_slot };
+            let slot = if state.paused_at.is_none() { next_slot } else { None };
+            wakeups.insert(pipeline.name.clone(), Wakeup { at, slot });
+        }
+        self.wakeups.replace(wakeups);
+        self.waiting_for_room.borrow_mut().clear();
+        self.wakeups_refreshed_at.set(Some(tokio::time::Instant::now()));
         Ok(())
     }
 
-    /// Takes the lease of each pipeline that may have something to start. Returns those that had no room.
-    async fn take_leases(
-        &self,
-        due: &[&Rc<Pipeline>],
-        now: Timestamp,
-        leases: &mut HashMap<String, Lease>,
-    ) -> Result<HashSet<String>> {
+    /// Takes the lease of each pipeline that may have a run to start or to recover.
+    async fn take_leases(&self, due: &[&Rc<Pipeline>], now: Timestamp, leases: &mut PassLeases) -> Result<()> {
         let mut session = self.ledger.read().await?;
         let mut wanted: Vec<String> = session.running().await?.into_iter().map(|run| run.pipeline).collect();
         for pipeline in due {
-            let state = session.pipeline(&pipeline.name).await?;
-            let has_work = match &state.accounted {
-                Some((schedule, accounted)) => {
-                    schedule.after(*accounted).is_some_and(|slot| slot <= now) || state.unfinished.is_some()
-                }
-                None => pipeline.run_on_first_start,
-            };
-            wanted.extend((has_work && state.paused_at.is_none()).then(|| pipeline.name.clone()));
+            if scheduler::may_have_work(pipeline, &session.pipeline(&pipeline.name).await?, now) {
+                wanted.push(pipeline.name.clone());
+            }
         }
         drop(session);
-        let mut crowded_out = HashSet::new();
         for name in wanted {
-            if leases.contains_key(&name) || self.active.borrow().contains(&name) {
+            if leases.taken.contains_key(&name) || self.active.borrow().contains(&name) {
                 continue;
             }
-            if leases.len() >= self.room() {
-                crowded_out.insert(name);
+            if leases.taken.len() >= self.room() {
+                leases.without_room.insert(name);
             } else if let Some(lease) = self.ledger.acquire(Resource::Pipeline(&name)).await? {
-                leases.insert(name, lease);
+                leases.taken.insert(name, lease);
             }
         }
-        Ok(crowded_out)
+        Ok(())
     }
 
-    async fn decide(
+    /// Makes the pass's one transaction, and returns the runs that it has recorded.
+    async fn make_pass(
         &self,
         project: &Project,
         due: &[&Rc<Pipeline>],
         now: Timestamp,
-        leases: &HashMap<String, Lease>,
-        crowded_out: &HashSet<String>,
+        leases: &PassLeases,
     ) -> Result<Vec<RunPlan>> {
         let dead = self.registration.find_dead(&self.ledger).await?;
         let mut session = self.ledger.write().await?;
-        for lease in leases.values() {
+        for lease in leases.taken.values() {
             lease.confirm(&mut session).await?;
         }
-        let running = session.running().await?;
+        let open_runs = session.running().await?;
         let restart = self.registration.clear_dead_daemons(&mut session, &dead).await?;
         let mut pass = Pass {
             session,
             settings: &project.settings.daemon,
             now,
-            loaded_at: self.loaded_at.get().min(now),
-            running,
-            leases,
-            plans: Vec::new(),
-            messages: Vec::new(),
-            news: Vec::new(),
-            missed: None,
-            wakeups: HashMap::new(),
+            config_read_at: self.config_read_at.get().min(now),
+            open_runs,
+            outcome: PassOutcome::default(),
         };
-        let watch = self.watch_clock(&mut pass).await?;
-        for run in pass.running.clone().iter().filter(|run| leases.contains_key(&run.pipeline)) {
-            pass.recover(run.id, project.find(&run.pipeline)).await?;
+        let clock_watch = self.check_clock(&mut pass).await?;
+        // A run is open, and yet its lease was free: its process has died.
+        for abandoned in pass.open_runs.clone().iter().filter(|run| leases.taken.contains_key(&run.pipeline)) {
+            pass.recover(abandoned.id, project.find(&abandoned.pipeline)).await?;
         }
         for pipeline in due {
-            let is_own = self.active.borrow().contains(&pipeline.name);
-            pass.reconcile_pipeline(pipeline, is_own).await?;
-            // Asking again and again for all who wait would cost more than their runs.
-            if let Some(next) = pass.wakeups.get_mut(&pipeline.name).filter(|_| crowded_out.contains(&pipeline.name)) {
-                (next.at, next.wants_room) = (pipeline.schedule.after(now), true);
-            }
+            pass.reconcile_pipeline(pipeline, self.ownership(&pipeline.name, leases)).await?;
         }
 
-        let Pass { mut session, plans, mut messages, news, missed, wakeups, .. } = pass;
-        if let Some(mut notice) = restart.or(missed) {
-            notice.push(Weight::Failure, Style::Paragraph, news.join("\n"));
-            messages.insert(0, Message { more: Some("etld history".to_owned()), ..notice });
-        }
+        let Pass { mut session, outcome: PassOutcome { runs, mut messages, gap, mut wakeups }, .. } = pass;
+        messages.splice(..0, gap.into_message(restart));
         messages.extend(self.registration.take_all_clear());
-        if !self.registration.has_arrived() {
+        let is_first_pass = !self.registration.is_registered();
+        if is_first_pass {
             messages.extend(throwaway_warning(project));
         }
         let record =
-            self.registration.update(self.problems(), self.next_due(&wakeups), project.settings.daemon.pulse());
+            self.registration.changed_record(self.problems(), self.next_due(&wakeups), project.settings.daemon.pulse());
         if let Some(record) = &record {
             self.registration.store(&mut session, record).await?;
-            session.write_note("clock", &watch).await?;
+            session.write_note(CLOCK_NOTE, &clock_watch).await?;
         }
         self.outbox.commit(session, messages).await?;
 
+        self.note_waiting_for_room(due, leases, now, &mut wakeups);
         self.wakeups.borrow_mut().extend(wakeups);
         if let Some(record) = record {
-            if !self.registration.has_arrived() {
+            if is_first_pass {
                 tracing::info!("ready");
             }
-            self.registration.saved(record);
+            self.registration.mark_stored(record);
             self.outbox.ledger_worked();
         }
-        Ok(plans)
+        Ok(runs)
+    }
+
+    fn ownership(&self, pipeline: &str, leases: &PassLeases) -> Ownership {
+        if leases.taken.contains_key(pipeline) {
+            Ownership::Acquired
+        } else if self.active.borrow().contains(pipeline) {
+            Ownership::RunningHere
+        } else {
+            Ownership::NotHeld
+        }
+    }
+
+    /// A pipeline that found no room is looked at again when a run ends, or at its next slot.
+    /// Looking at all of them twice a second would cost more than their runs.
+    fn note_waiting_for_room(
+        &self,
+        due: &[&Rc<Pipeline>],
+        leases: &PassLeases,
+        now: Timestamp,
+        wakeups: &mut HashMap<String, Wakeup>,
+    ) {
+        let mut waiting = self.waiting_for_room.borrow_mut();
+        for pipeline in due {
+            if leases.without_room.contains(&pipeline.name) {
+                waiting.insert(pipeline.name.clone());
+                wakeups.entry(pipeline.name.clone()).and_modify(|wakeup| wakeup.at = pipeline.schedule.after(now));
+            } else {
+                waiting.remove(&pipeline.name);
+            }
+        }
     }
 
     fn problems(&self) -> Vec<String> {
-        let problems = self.source.problem().into_iter().chain(self.clock_problem.borrow().clone());
+        let problems = self.config.problem().into_iter().chain(self.clock_problem.borrow().clone());
         let problems = problems.chain(self.frontends.iter().flat_map(|frontend| frontend.problems()));
         problems.map(|problem| crate::base::redact::scrub(&problem).into_owned()).collect()
     }
 
+    /// The earliest slot that is to start, and its pipeline, once `changes` are applied to the wakeups.
     fn next_due(&self, changes: &HashMap<String, Wakeup>) -> Option<(Timestamp, String)> {
         let wakeups = self.wakeups.borrow();
         let current = wakeups.iter().filter(|(name, _)| !changes.contains_key(*name)).chain(changes);
         current.filter_map(|(name, next)| Some((next.slot?, name))).min().map(|(slot, name)| (slot, name.clone()))
     }
 
-    async fn watch_clock(&self, pass: &mut Pass<'_>) -> Result<ClockWatch> {
-        let mut watch: ClockWatch = pass.session.read_note("clock").await?.unwrap_or_default();
+    /// Compares the clock with the latest time that the ledger has seen, and acts on a step back.
+    async fn check_clock(&self, pass: &mut Pass<'_>) -> Result<ClockWatch> {
+        let mut watch: ClockWatch = pass.session.read_note(CLOCK_NOTE).await?.unwrap_or_default();
         let now = pass.now;
         match watch.observe(now) {
             ClockVerdict::Plausible => drop(self.clock_problem.take()),
@@ -226,7 +263,8 @@ impl Daemon {
                 if self.clock_problem.replace(Some(problem.clone())).is_none() {
                     let headline =
                         format!("⚠️ etld's clock went back by {}", text::duration(clock::between(now, latest)));
-                    pass.messages
+                    pass.outcome
+                        .messages
                         .push(Message::alert(headline, format!("It says {}: {problem}.", clock::readable(now))));
                 }
             }
@@ -244,8 +282,10 @@ impl Daemon {
                     "It had reached {}. Slots from now on run at their real time; runs made under the wrong date stay in the history.",
                     clock::readable(reached)
                 );
-                pass.messages.push(Message::alert("⚠️ etld's clock was ahead, and has been corrected", explanation));
-                self.reviewed_at.set(None);
+                pass.outcome
+                    .messages
+                    .push(Message::alert("⚠️ etld's clock was ahead, and has been corrected", explanation));
+                self.wakeups_refreshed_at.set(None);
                 self.wake.notify_one();
             }
         }
@@ -254,12 +294,15 @@ impl Daemon {
 
     /// Executes a run that the ledger already holds, in a task of its own.
     pub fn launch(self: &Rc<Self>, plan: RunPlan, lease: Lease) {
-        struct Active(Rc<Daemon>, String);
+        struct Active {
+            daemon: Rc<Daemon>,
+            name: String,
+        }
 
-        // Also after a panic, which leaves the run to be recovered like any other.
+        // A guard, so that the pipeline is also freed after a panic. Its run is then recovered as an abandoned one.
         impl Drop for Active {
             fn drop(&mut self) {
-                let Self(daemon, name) = self;
+                let Self { daemon, name } = self;
                 daemon.active.borrow_mut().remove(name);
                 daemon.ended.borrow_mut().push(name.clone());
                 if !std::thread::panicking() {
@@ -268,12 +311,12 @@ impl Daemon {
             }
         }
 
-        let active = Active(self.clone(), plan.run.pipeline.clone());
-        self.active.borrow_mut().insert(active.1.clone());
+        let active = Active { daemon: self.clone(), name: plan.run.pipeline.clone() };
+        self.active.borrow_mut().insert(active.name.clone());
         tokio::task::spawn_local(async move {
             let id = plan.run.id;
-            if let Err(error) = active.0.services().execute(plan, &lease).await {
-                tracing::error!("run {id} of {} was not brought to an end: {error}", active.1);
+            if let Err(error) = active.daemon.services().execute(plan, &lease).await {
+                tracing::error!("run {id} of {} was not brought to an end: {error}", active.name);
             }
             lease.release().await;
             drop(active);

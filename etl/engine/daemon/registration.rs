@@ -1,4 +1,5 @@
-//! The daemon's own record in the ledger, and what it makes of a record that a dead one left.
+//! The daemon's own record in the ledger. A clean stop removes it, so a record whose lease is free
+//! was left by a daemon that died, and the user is told.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -13,8 +14,9 @@ use crate::db::Result;
 use crate::engine::supervisor::{self, STABLE_AFTER};
 use crate::ledger::{DaemonRecord, Lease, Ledger, Resource, Session};
 
-/// How long the other replicas get to come back from an outage that this one has come back from.
-const REJOINING: Duration = Duration::from_secs(60);
+/// After an outage of the ledger every replica has lost its lease. The first to take its own again
+/// waits this long before it takes the others for dead.
+const REJOIN_GRACE: Duration = Duration::from_secs(60);
 
 pub struct Registration {
     name: String,
@@ -22,9 +24,12 @@ pub struct Registration {
     lease: RefCell<Option<Lease>>,
     /// When the lease was last taken again, after it had been lost.
     rejoined_at: Cell<Option<tokio::time::Instant>>,
+    /// Unclean stops in quick succession before this start.
     crashes: Cell<u32>,
+    /// What the ledger holds.
     saved: RefCell<Option<DaemonRecord>>,
-    arrived: CancellationToken,
+    /// Cancelled, as a signal to those who wait, once the ledger has held the record.
+    registered: CancellationToken,
 }
 
 impl Registration {
@@ -36,7 +41,7 @@ impl Registration {
             rejoined_at: Cell::default(),
             crashes: Cell::default(),
             saved: RefCell::default(),
-            arrived: CancellationToken::new(),
+            registered: CancellationToken::new(),
         }
     }
 
@@ -47,7 +52,7 @@ impl Registration {
             self.lease.replace(lease);
             // Another replica may have cleared the record meanwhile.
             self.saved.take();
-            self.rejoined_at.set(self.has_arrived().then(tokio::time::Instant::now));
+            self.rejoined_at.set(self.is_registered().then(tokio::time::Instant::now));
         }
         Ok(self.lease.borrow().is_some())
     }
@@ -56,46 +61,50 @@ impl Registration {
         self.lease.borrow().as_ref().is_some_and(|lease| !lease.is_lost())
     }
 
-    pub fn has_arrived(&self) -> bool {
-        self.arrived.is_cancelled()
+    pub fn is_registered(&self) -> bool {
+        self.registered.is_cancelled()
     }
 
     /// Ends once the ledger holds this daemon's record.
-    pub async fn arrived(&self) {
-        self.arrived.cancelled().await;
+    pub async fn registered(&self) {
+        self.registered.cancelled().await;
     }
 
     /// The daemons that ended without a clean stop.
     pub async fn find_dead(&self, ledger: &Ledger) -> Result<Vec<(String, DaemonRecord)>> {
-        if self.rejoined_at.get().is_some_and(|at| at.elapsed() < REJOINING) {
+        if self.rejoined_at.get().is_some_and(|at| at.elapsed() < REJOIN_GRACE) {
             return Ok(Vec::new());
         }
         let recorded = ledger.read().await?.daemons().await?;
         let mut dead = Vec::new();
         for (name, record) in recorded {
-            if if name == self.name { !self.has_arrived() } else { !ledger.is_held(Resource::Daemon(&name)).await? } {
+            // On SQLite every daemon has the same name, so a record under it from before this one registered is its predecessor's.
+            let is_alive =
+                if name == self.name { self.is_registered() } else { ledger.is_held(Resource::Daemon(&name)).await? };
+            if !is_alive {
                 dead.push((name, record));
             }
         }
         Ok(dead)
     }
 
-    /// Clears the records of the dead, and words the notice that is owed for them.
-    /// A crash loop gets one, not one per crash.
+    /// Removes the records of dead daemons, and returns the notice about the one that was last alive.
+    /// A crash loop gets one notice, not one per crash.
     pub async fn clear_dead_daemons(
         &self,
         session: &mut Session<'_>,
         dead: &[(String, DaemonRecord)],
     ) -> Result<Option<Message>> {
-        let mut last = None;
+        let mut removed = Vec::new();
         for (name, record) in dead {
+            // Of several replicas that find the same dead one, only the first removes it and reports it.
             if session.remove_daemon(name).await? {
-                last = last
-                    .filter(|(_, later): &(_, &DaemonRecord)| later.alive_at > record.alive_at)
-                    .or(Some((name, record)));
+                removed.push((name, record));
             }
         }
-        let Some((name, record)) = last else { return Ok(None) };
+        let Some((name, record)) = removed.into_iter().max_by_key(|(_, record)| record.alive_at) else {
+            return Ok(None);
+        };
         let last_seen = format!("Last seen alive {}.", clock::readable(record.alive_at));
         if record.alive_at > self.started_at && *name != self.name {
             return Ok(Some(Message::alert(
@@ -106,8 +115,8 @@ impl Registration {
         let short_lived = clock::between(record.started_at, record.alive_at) < STABLE_AFTER;
         self.crashes.set(if short_lived { record.crashes + 1 } else { 1 });
         let down = text::duration(clock::between(record.alive_at, self.started_at));
-        let told = supervisor::restart_cause();
-        let cause = told
+        let seen_by_supervisor = supervisor::restart_cause();
+        let cause = seen_by_supervisor
             .as_ref()
             .map_or("It was killed, or its machine went down.".to_owned(), |cause| format!("The daemon {cause}."));
         Ok(match self.crashes.get() {
@@ -121,8 +130,9 @@ impl Registration {
         })
     }
 
-    /// The record to store, unless the stored one is as good. Passing it to `saved` makes it so.
-    pub fn update(
+    /// The record to store, or `None` if the stored one is recent and says the same.
+    /// Once it is committed, pass it to [`mark_stored`](Self::mark_stored).
+    pub fn changed_record(
         &self,
         problems: Vec<String>,
         next_due: Option<(Timestamp, String)>,
@@ -137,7 +147,7 @@ impl Registration {
         };
         let fresh = self.saved.borrow().as_ref().is_some_and(|saved| {
             let age = (record.alive_at - saved.alive_at).abs().to_std().unwrap_or_default();
-            age < pulse.mul_f64(0.9) && (&saved.problems, &saved.next_due) == (&record.problems, &record.next_due)
+            age < pulse.mul_f64(0.9) && saved.problems == record.problems && saved.next_due == record.next_due
         });
         (!fresh).then_some(record)
     }
@@ -146,9 +156,9 @@ impl Registration {
         session.save_daemon(&self.name, record).await
     }
 
-    pub fn saved(&self, record: DaemonRecord) {
+    pub fn mark_stored(&self, record: DaemonRecord) {
         self.saved.replace(Some(record));
-        self.arrived.cancel();
+        self.registered.cancel();
     }
 
     /// The all-clear after a crash loop, once.
@@ -160,7 +170,7 @@ impl Registration {
     }
 
     pub async fn leave(&self, ledger: &Ledger) -> Result<()> {
-        if !self.has_arrived() {
+        if !self.is_registered() {
             return Ok(());
         }
         let mut session = ledger.write().await?;

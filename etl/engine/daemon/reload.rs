@@ -18,7 +18,7 @@ use crate::step::Registry;
 use crate::step::pipeline::Project;
 
 /// Polling works on every kind of mount, which change notifications do not.
-const LOOK: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// An editor may take a moment to write the whole file.
 const SETTLE: Duration = Duration::from_millis(200);
 
@@ -26,7 +26,7 @@ pub struct ConfigWatcher {
     path: PathBuf,
     registry: Registry,
     frontends: Vec<Rc<dyn Frontend>>,
-    asked: Rc<Notify>,
+    reload_requested: Rc<Notify>,
     /// A mistake in the environment, which no edit can mend.
     environment: Option<ConfigError>,
     version: Cell<Option<FileVersion>>,
@@ -38,17 +38,25 @@ impl ConfigWatcher {
         path: PathBuf,
         registry: Registry,
         frontends: Vec<Rc<dyn Frontend>>,
-        asked: Rc<Notify>,
+        reload_requested: Rc<Notify>,
         environment: Option<ConfigError>,
     ) -> Self {
-        Self { path, registry, frontends, asked, environment, version: Cell::default(), problem: RefCell::default() }
+        Self {
+            path,
+            registry,
+            frontends,
+            reload_requested,
+            environment,
+            version: Cell::default(),
+            problem: RefCell::default(),
+        }
     }
 
     pub fn problem(&self) -> Option<String> {
         self.problem.borrow().as_ref().map(|problem| format!("the config is broken: {problem}"))
     }
 
-    /// Exiting would only make Docker restart the container, for ever and in silence.
+    /// Waits until the config can be read. Exiting would only make Docker restart the container, for ever and in silence.
     pub async fn wait_for_good(&self, outbox: &Outbox, link: &SupervisorLink) -> Project {
         loop {
             link.beat(&DaemonSettings::default());
@@ -83,9 +91,10 @@ impl ConfigWatcher {
         self.problem.replace(Some(error.clone())).as_ref() != Some(error)
     }
 
-    /// Returns when there is reason to read again. The fix for a mistake may be in another file.
+    /// Returns when the config should be read again: on request, when its file has changed, and all
+    /// the time while it is broken, as the fix may be in a SQL file that it names.
     async fn changed(&self) {
-        while timeout(LOOK, self.asked.notified()).await.is_err() {
+        while timeout(POLL_INTERVAL, self.reload_requested.notified()).await.is_err() {
             let version = FileVersion::of(&self.path);
             if version != self.version.get() || self.problem.borrow().is_some() {
                 sleep(SETTLE).await;
@@ -100,39 +109,40 @@ impl ConfigWatcher {
 impl Daemon {
     pub(super) async fn reload_on_change(&self) {
         loop {
-            self.source.changed().await;
-            let loaded =
-                self.source.load().and_then(|project| match project.settings.ledger == *self.ledger.location() {
-                    true => Ok(project),
-                    false => Err(ConfigError(format!(
-                        "the ledger cannot move to {} while etld runs; restart etld",
-                        project.settings.ledger
-                    ))),
-                });
+            self.config.changed().await;
+            let loaded = self.config.load().and_then(|project| {
+                let ledger = &project.settings.ledger;
+                if ledger != self.ledger.location() {
+                    return Err(ConfigError(format!(
+                        "the ledger cannot move to {ledger} while etld runs; restart etld"
+                    )));
+                }
+                Ok(project)
+            });
             match loaded {
                 Ok(project) => self.adopt(project).await,
-                Err(error) if self.source.is_news(&error) => {
+                Err(error) if self.config.is_news(&error) => {
                     let advice = format!("{error}\nThe last good config stays in use until etld restarts.");
                     self.outbox.post(Message::alert("⚠️ etld's new config is broken", advice)).await;
                 }
                 Err(_) => continue,
             }
-            self.reviewed_at.set(None);
+            self.wakeups_refreshed_at.set(None);
             self.wake.notify_one();
         }
     }
 
     async fn adopt(&self, project: Project) {
-        let (old, new) = (self.project.replace(Rc::new(project)), self.project());
-        let changed = *old != *new;
+        let changed = project != *self.project();
+        self.project.replace(Rc::new(project));
         self.reloaded.send_replace(());
         tracing::info!("config reloaded{}", if changed { "" } else { "; nothing has changed" });
         if changed {
-            self.loaded_at.set(crate::base::clock::now());
+            self.config_read_at.set(crate::base::clock::now());
             self.apply_settings();
             self.log_next_slots();
         }
-        if self.source.problem.take().is_some() {
+        if self.config.problem.take().is_some() {
             self.outbox.post(Message::new(Weight::Notable, "✅ etld's config is good again")).await;
         }
     }

@@ -79,8 +79,8 @@ impl Daemon {
         }
     }
 
-    /// Wakes the loop for what gives it no other sign: a replica that has stopped, and may have left
-    /// a run to go on with, and an outage, which is to be reported and rejoined from.
+    /// Wakes the reconcile loop when another replica has stopped, as it may have left a run to go on
+    /// with, and while the ledger is out of reach, so that the loop reports that and takes its lease again.
     async fn watch_replicas(&self) {
         let mut known = HashSet::new();
         loop {
@@ -91,7 +91,7 @@ impl Daemon {
             if let Ok(recorded) = recorded {
                 let present: HashSet<String> = recorded.into_iter().map(|(name, _)| name).collect();
                 if !known.is_subset(&present) {
-                    self.reviewed_at.set(None);
+                    self.wakeups_refreshed_at.set(None);
                     self.wake.notify_one();
                 }
                 known = present;
@@ -101,7 +101,7 @@ impl Daemon {
     }
 
     async fn send_heartbeats(&self) {
-        self.registration.arrived().await;
+        self.registration.registered().await;
         loop {
             let project = self.project();
             if let Some(url) = project.settings.daemon.heartbeat_url.clone() {

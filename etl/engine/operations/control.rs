@@ -4,7 +4,9 @@
 use super::Result;
 use crate::base::clock;
 use crate::engine::runner::slots;
+use crate::engine::scheduler;
 use crate::ledger::{MissReason, Run, Session};
+use crate::notify::notices;
 
 /// Asks the owner of the pipeline's current run to stop it. Returns that run, if there is one.
 pub async fn cancel(session: &mut Session<'_>, pipeline: &str) -> Result<Option<Run>> {
@@ -30,12 +32,16 @@ pub async fn pause(session: &mut Session<'_>, name: &str) -> Result<String> {
 /// Returns what to tell the user. Slots that passed during the pause are never caught up.
 pub async fn unpause(session: &mut Session<'_>, name: &str) -> Result<String> {
     let mut state = session.pipeline(name).await?;
-    let Some(paused_at) = state.paused_at.take() else { return Ok(format!("{name} was not paused")) };
-    let mut answer = format!("{name} runs on schedule again");
-    if let Some((first, missed)) = slots::miss_until(session, name, &mut state, paused_at, MissReason::Down).await? {
-        answer += &format!("\nBefore the pause it missed {}", crate::notify::notices::missed(first, &missed));
+    if state.paused_at.is_none() {
+        return Ok(format!("{name} was not paused"));
     }
-    slots::miss_until(session, name, &mut state, clock::now(), MissReason::Paused).await?;
+    let mut answer = format!("{name} runs on schedule again");
+    for missed in scheduler::end_pause(&mut state, clock::now()) {
+        slots::record_missed(session, name, &missed).await?;
+        if missed.range.reason != MissReason::Paused {
+            answer += &format!("\nBefore the pause it missed {}", notices::missed(missed.first, &missed.range));
+        }
+    }
     state.reminded_at = None;
     session.save_pipeline(name, &state).await?;
     Ok(answer)
