@@ -11,6 +11,7 @@ const LIMIT: usize = 4000;
 /// One long line must leave room for the others.
 const LINE_LIMIT: usize = 600;
 const INDENT: &str = "   ";
+/// Kept free for the last line, which says how much was cut.
 const CUT_NOTE_ROOM: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,29 +34,29 @@ impl Message {
     fn fit(&self, markup: Markup, limit: usize, line_limit: usize) -> String {
         let headline = shorten(&self.headline, markup, line_limit);
         let mut text = if markup == Markup::Html { format!("<b>{headline}</b>") } else { headline };
-        let mut room = limit - units(&text) - CUT_NOTE_ROOM;
+        let mut room = limit - utf16_len(&text) - CUT_NOTE_ROOM;
 
         let mut by_weight: Vec<usize> = (0..self.blocks.len()).collect();
         by_weight.sort_by_key(|index| Reverse(self.blocks[*index].weight));
         let mut kept = vec![Vec::new(); self.blocks.len()];
         let mut cut = 0;
         // Once a line is cut, nothing that weighs less may take its place.
-        let mut least = Weight::Routine;
+        let mut min_weight = Weight::Routine;
         for index in by_weight {
             let block = &self.blocks[index];
-            if block.weight >= least {
+            if block.weight >= min_weight {
                 kept[index] = lines_that_fit(block, markup, line_limit, &mut room);
             }
             let left_out = block.text.lines().count() - kept[index].len();
             if left_out > 0 {
                 cut += left_out;
-                least = least.max(block.weight);
+                min_weight = min_weight.max(block.weight);
             }
         }
 
         let shown = self.blocks.iter().zip(kept).filter(|(_, lines)| !lines.is_empty());
         for (position, (block, lines)) in shown.enumerate() {
-            let (open, close) = frame(block.style, markup);
+            let (open, close) = enclosing_tags(block.style, markup);
             let gap = if position == 0 || block.style == Style::Paragraph { "\n\n" } else { "\n" };
             text.extend([gap, open, &lines.join("\n"), close]);
         }
@@ -68,26 +69,29 @@ impl Message {
     }
 }
 
-fn frame(style: Style, markup: Markup) -> (&'static str, &'static str) {
+fn enclosing_tags(style: Style, markup: Markup) -> (&'static str, &'static str) {
     match (style, markup) {
         (Style::Monospace, Markup::Html) => ("<pre>", "</pre>"),
         _ => ("", ""),
     }
 }
 
+/// The block's lines that fit into `room`, escaped, which are then taken off `room`.
 fn lines_that_fit(block: &Block, markup: Markup, line_limit: usize, room: &mut usize) -> Vec<String> {
-    let (open, close) = frame(block.style, markup);
+    let (open, close) = enclosing_tags(block.style, markup);
     let indent = if matches!(block.style, Style::Detail | Style::Tail) { INDENT } else { "" };
     let mut lines: Vec<&str> = block.text.lines().collect();
     if block.style == Style::Tail {
         lines.reverse();
     }
+    // The tags and the gap before the block are charged to its first line.
     let mut overhead = open.len() + close.len() + 1;
     let mut kept = Vec::new();
     for line in lines {
         let line = format!("{indent}{}", shorten(line, markup, line_limit));
-        let Some(left) = room.checked_sub(units(&line) + 1 + overhead) else { break };
-        (*room, overhead) = (left, 0);
+        let Some(left) = room.checked_sub(utf16_len(&line) + 1 + overhead) else { break };
+        *room = left;
+        overhead = 0;
         kept.push(line);
     }
     if block.style == Style::Tail {
@@ -96,7 +100,7 @@ fn lines_that_fit(block: &Block, markup: Markup, line_limit: usize, room: &mut u
     kept
 }
 
-/// `line` escaped, up to `limit` units and a note of what is left out.
+/// `line` escaped, up to `limit` UTF-16 units and a note of what is left out.
 fn shorten(line: &str, markup: Markup, limit: usize) -> String {
     let mut text = String::new();
     let mut used = 0;
@@ -108,7 +112,7 @@ fn shorten(line: &str, markup: Markup, limit: usize) -> String {
             ('&', Markup::Html) => "&amp;",
             _ => character.encode_utf8(&mut buffer),
         };
-        used += units(escaped);
+        used += utf16_len(escaped);
         if used > limit {
             return format!("{text}… ({} more characters)", text::number(line[at..].chars().count()));
         }
@@ -117,7 +121,7 @@ fn shorten(line: &str, markup: Markup, limit: usize) -> String {
     text
 }
 
-fn units(text: &str) -> usize {
+fn utf16_len(text: &str) -> usize {
     text.encode_utf16().count()
 }
 
@@ -149,7 +153,7 @@ mod tests {
             message.push(Weight::Evidence, Style::Tail, error);
             for markup in [Markup::Html, Markup::Plain] {
                 let text = message.render(markup);
-                prop_assert!(units(&text) <= LIMIT);
+                prop_assert!(utf16_len(&text) <= LIMIT);
                 prop_assert!(text.contains("❌ last  exited with code 1"));
             }
             let html = message.render(Markup::Html);

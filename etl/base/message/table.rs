@@ -2,6 +2,9 @@
 
 use unicode_width::UnicodeWidthStr;
 
+/// How many monospace characters a phone shows in a line.
+const PHONE_WIDTH: usize = 34;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Align {
     Left,
@@ -10,10 +13,10 @@ pub enum Align {
 
 /// Lays `rows` out in columns. A column past the end of `alignment` is aligned left.
 pub fn layout(rows: &[Vec<String>], alignment: &[Align]) -> String {
-    lay_out(rows, alignment, "  ")
+    layout_with_gap(rows, alignment, "  ")
 }
 
-fn lay_out(rows: &[Vec<String>], alignment: &[Align], gap: &str) -> String {
+fn layout_with_gap(rows: &[Vec<String>], alignment: &[Align], gap: &str) -> String {
     let width_of = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width_of).collect();
     let lines = rows.iter().map(|row| {
@@ -26,37 +29,33 @@ fn lay_out(rows: &[Vec<String>], alignment: &[Align], gap: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// The same with a header in its first row, but never wider than a phone, where a wrapped table
-/// cannot be read. One that would be is written row by row, each value after its name.
+/// Like [`layout`], for rows whose first is a header. A table that wraps cannot be read, so one that
+/// is wider than a phone is written row by row instead, each value after its column's name.
 pub fn for_phone(rows: &[Vec<String>], alignment: &[Align]) -> String {
-    const PHONE_WIDTH: usize = 34;
     let fitting = ["  ", " "]
         .into_iter()
-        .map(|gap| lay_out(rows, alignment, gap))
+        .map(|gap| layout_with_gap(rows, alignment, gap))
         .find(|table| table.lines().all(|line| line.width() <= PHONE_WIDTH));
     fitting.unwrap_or_else(|| {
-        let mut lines = Vec::<String>::new();
-        for row in &rows[1..] {
-            lines.push(if alignment[0] == Align::Right {
-                format!("{} {}", rows[0][0], row[0])
-            } else {
-                row[0].clone()
-            });
-            let mut is_open = false;
-            for pair in rows[0]
-                .iter()
-                .zip(row)
-                .skip(1)
-                .filter(|(_, cell)| !cell.is_empty())
-                .map(|(name, cell)| format!("{name} {cell}"))
-            {
-                match lines.last_mut().filter(|line| is_open && line.width() + 3 + pair.width() <= PHONE_WIDTH) {
-                    Some(line) => *line = format!("{line} · {pair}"),
-                    None => lines.push(format!("  {pair}")),
-                }
-                is_open = true;
-            }
-        }
+        let lines: Vec<String> = rows[1..].iter().flat_map(|row| row_as_lines(&rows[0], row, alignment[0])).collect();
         lines.join("\n")
     })
+}
+
+/// The first cell as a title, and under it the other cells, as many to a line as fit.
+fn row_as_lines(header: &[String], row: &[String], title_alignment: Align) -> Vec<String> {
+    // A right-aligned cell is a number, which says nothing without its column's name.
+    let title = if title_alignment == Align::Right { format!("{} {}", header[0], row[0]) } else { row[0].clone() };
+    let mut lines = Vec::<String>::new();
+    for (name, cell) in header.iter().zip(row).skip(1).filter(|(_, cell)| !cell.is_empty()) {
+        let pair = format!("{name} {cell}");
+        match lines.last_mut() {
+            Some(line) if line.width() + " · ".width() + pair.width() <= PHONE_WIDTH => {
+                *line = format!("{line} · {pair}")
+            }
+            _ => lines.push(format!("  {pair}")),
+        }
+    }
+    lines.insert(0, title);
+    lines
 }
