@@ -7,7 +7,7 @@ use crate::base::clock::Timestamp;
 use crate::base::os::machine;
 use crate::db::Result;
 
-/// Stays in the ledger until its daemon stops cleanly, so one with a free lease is a crash.
+/// A daemon removes its record when it stops cleanly. So a record whose lease is free means a crash.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DaemonRecord {
     pub started_at: Timestamp,
@@ -22,9 +22,10 @@ pub struct DaemonRecord {
 impl Ledger {
     /// A SQLite ledger has one daemon. PostgreSQL has any number, each under a name of its own.
     pub fn new_daemon_name(&self) -> String {
-        match self.location.file() {
-            Some(_) => "main".to_owned(),
-            None => format!("{}:{:08x}", machine::hostname(), fastrand::u32(..)),
+        if self.location.is_postgres() {
+            format!("{}:{:08x}", machine::hostname(), fastrand::u32(..))
+        } else {
+            "main".to_owned()
         }
     }
 
@@ -45,7 +46,7 @@ impl Session<'_> {
         self.execute(sql, &[name.into(), json(record)]).await.map(drop)
     }
 
-    /// Returns whether it was still there.
+    /// Removes the daemon's record and its lease. Returns whether the record was still there.
     pub async fn remove_daemon(&mut self, name: &str) -> Result<bool> {
         self.execute("DELETE FROM leases WHERE name = 'daemon-' || $1", &[name.into()]).await?;
         Ok(self.execute("DELETE FROM daemons WHERE name = $1", &[name.into()]).await? > 0)

@@ -3,10 +3,11 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{JsonColumn, Queue, Session, json};
+use super::queue::Queue;
+use super::{JsonColumn, Session, json};
 use crate::db::Result;
 
-/// Telegram repeats at most its last batch of 100.
+/// The keys of handled updates are kept to recognise a repeat. Telegram repeats at most its last batch of 100.
 const KEYS_KEPT: i64 = 1000;
 
 impl Session<'_> {
@@ -23,10 +24,10 @@ impl Session<'_> {
         Ok(rows.into_iter().map(|(id, key, update)| (id, key, update.0)).collect())
     }
 
-    /// Keeps only the update's key. Returns false if another process has handled it already.
+    /// Erases the update's content and keeps its key. Returns false if another process has handled it already.
     pub async fn mark_handled(&mut self, id: i64) -> Result<bool> {
         self.execute("DELETE FROM inbox WHERE id < $1 AND content IS NULL", &[(id - KEYS_KEPT).into()]).await?;
-        Ok(self.execute("UPDATE inbox SET content = NULL WHERE id = $1 AND content IS NOT NULL", &[id.into()]).await?
-            > 0)
+        let sql = "UPDATE inbox SET content = NULL WHERE id = $1 AND content IS NOT NULL";
+        Ok(self.execute(sql, &[id.into()]).await? > 0)
     }
 }

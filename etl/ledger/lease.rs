@@ -1,7 +1,8 @@
 //! Says which process owns a pipeline, a sender, a poller or a daemon's name.
 //!
-//! Beside SQLite a lease is a file lock, which the kernel frees the moment its holder dies. In
-//! PostgreSQL it is a row that expires unless renewed, with an epoch that a former holder cannot match.
+//! With a SQLite ledger a lease is a file lock, which the kernel frees the moment its holder dies.
+//! In PostgreSQL it is a row that expires unless renewed. Its epoch rises with each new holder, and is
+//! the fencing token that refuses a former holder's writes.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -12,7 +13,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Ledger, Queue, Session};
+use super::queue::Queue;
+use super::{Ledger, Session};
 use crate::data::Value;
 use crate::db::{DatabaseError, Result};
 
@@ -28,7 +30,7 @@ pub enum Resource<'a> {
     Pipeline(&'a str),
     Daemon(&'a str),
     Sender(Queue),
-    /// Of the bot with this id.
+    /// Fetching the updates of the bot with this id.
     Poller(&'a str),
     /// Whatever an application wants one process at a time to do.
     Named(&'static str),
@@ -46,15 +48,19 @@ impl Resource<'_> {
     }
 }
 
-/// Ownership until it is dropped. `release` also waits until it is free.
+/// Held until it is dropped, which frees a PostgreSQL row in the background. `release` waits for that.
 pub struct Lease {
-    hold: Hold,
+    hold: LeaseHold,
     lost: CancellationToken,
 }
 
-enum Hold {
+enum LeaseHold {
     File(File),
-    Row { key: [Value; 2], keeper: Option<JoinHandle<()>> },
+    /// `key` is the row's name and epoch.
+    Row {
+        key: [Value; 2],
+        renewer: Option<JoinHandle<()>>,
+    },
 }
 
 impl Ledger {
@@ -63,7 +69,7 @@ impl Ledger {
         let lost = CancellationToken::new();
         if let Some(path) = self.location.file() {
             let locked = lock_file(path, resource).map_err(|error| lock_error(path, error))?;
-            return Ok(locked.map(|file| Lease { hold: Hold::File(file), lost }));
+            return Ok(locked.map(|file| Lease { hold: LeaseHold::File(file), lost }));
         }
         let asked = Instant::now();
         let sql = format!(
@@ -75,20 +81,11 @@ impl Ledger {
         session.commit().await?;
         let Some((epoch,)) = epoch else { return Ok(None) };
         let key = [resource.name().into(), epoch.into()];
-        let (ledger, own_key, signal) = (self.clone(), key.clone(), lost.clone());
-        let keeper = tokio::task::spawn_local(async move {
-            let was_dropped = signal.run_until_cancelled(keep_renewed(&ledger, &own_key, asked)).await.is_none();
-            signal.cancel();
-            if was_dropped && let Ok(mut session) = ledger.read().await {
-                // If this fails, the row expires.
-                let _ =
-                    session.execute("UPDATE leases SET expires_ms = 0 WHERE name = $1 AND epoch = $2", &own_key).await;
-            }
-        });
-        Ok(Some(Lease { hold: Hold::Row { key, keeper: Some(keeper) }, lost }))
+        let renewer = tokio::task::spawn_local(renew_then_free(self.clone(), key.clone(), lost.clone(), asked));
+        Ok(Some(Lease { hold: LeaseHold::Row { key, renewer: Some(renewer) }, lost }))
     }
 
-    /// Whether a live process holds the lease. Asking never makes `acquire` fail.
+    /// Whether a live process holds the lease. Asking does not make another process's `acquire` fail.
     pub async fn is_held(&self, resource: Resource<'_>) -> Result<bool> {
         if let Some(path) = self.location.file() {
             return open_lock(path, resource)
@@ -101,7 +98,7 @@ impl Ledger {
 }
 
 impl Lease {
-    /// Ends when the lease can no longer be counted on. Its work must then stop at once.
+    /// Returns when another process may hold the lease. The work done under it must then stop at once.
     pub async fn lost(&self) {
         self.lost.cancelled().await;
     }
@@ -112,16 +109,16 @@ impl Lease {
 
     pub async fn release(mut self) {
         self.lost.cancel();
-        if let Hold::Row { keeper, .. } = &mut self.hold
-            && let Some(keeper) = keeper.take()
+        if let LeaseHold::Row { renewer, .. } = &mut self.hold
+            && let Some(renewer) = renewer.take()
         {
-            let _ = keeper.await;
+            let _ = renewer.await;
         }
     }
 
-    /// Fails if the lease has passed on. Until the transaction ends, it cannot.
+    /// Fails if another process has taken the lease. None can take it before the session's transaction ends.
     pub async fn confirm(&self, session: &mut Session<'_>) -> Result<()> {
-        if let Hold::Row { key, .. } = &self.hold
+        if let LeaseHold::Row { key, .. } = &self.hold
             && session.first::<(i64,)>("SELECT epoch FROM leases WHERE name = $1 AND epoch = $2", key).await?.is_none()
         {
             self.lost.cancel();
@@ -134,10 +131,20 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.lost.cancel();
-        if let Hold::File(file) = &self.hold {
-            // Closing is not enough while a child that is being started shares the descriptor.
+        if let LeaseHold::File(file) = &self.hold {
+            // A child between fork and exec shares the descriptor, so closing it here might not free the lock.
             let _ = file.unlock();
         }
+    }
+}
+
+/// Renews the row until its holder cancels `lost`, and then frees it. If renewing fails first, this cancels `lost`.
+async fn renew_then_free(ledger: Rc<Ledger>, key: [Value; 2], lost: CancellationToken, acquired: Instant) {
+    let was_released = lost.run_until_cancelled(keep_renewed(&ledger, &key, acquired)).await.is_none();
+    lost.cancel();
+    if was_released && let Ok(mut session) = ledger.read().await {
+        // If this fails, the row expires by itself.
+        let _ = session.execute("UPDATE leases SET expires_ms = 0 WHERE name = $1 AND epoch = $2", &key).await;
     }
 }
 
@@ -155,6 +162,7 @@ async fn keep_renewed(ledger: &Ledger, key: &[Value; 2], mut renewed: Instant) {
         match timeout_at(renewed + GIVE_UP_AFTER, renew).await {
             Ok(Ok((1, asked))) => renewed = asked,
             Ok(Err(error)) => tracing::debug!("a lease was not renewed: {error}"),
+            // The row has expired or has another holder, or no renewal got through in time.
             Ok(Ok(_)) | Err(_) => return,
         }
     }
@@ -164,7 +172,7 @@ fn open_lock(ledger: &Path, resource: Resource) -> std::io::Result<File> {
     let folder = ledger.with_added_extension("locks");
     std::fs::create_dir_all(&folder)?;
     let path = folder.join(resource.name());
-    // Reading is enough for a lock, and works on a file that root made through `docker exec`.
+    // A file that root made through `docker exec` cannot be opened for writing, but reading is enough for a lock.
     File::options()
         .create(true)
         .append(true)
@@ -180,13 +188,14 @@ fn lock_file(ledger: &Path, resource: Resource) -> std::io::Result<Option<File>>
             Ok(()) => return Ok(Some(file)),
             Err(TryLockError::Error(error)) => return Err(error),
             Err(TryLockError::WouldBlock) if has_owner(&file)? => break,
-            // Somebody was only asking.
+            // `has_owner` in another process held its shared lock for a moment.
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
         }
     }
     Ok(None)
 }
 
+/// An owner's lock is exclusive, so a shared lock can be had only when there is no owner.
 fn has_owner(file: &File) -> std::io::Result<bool> {
     match file.try_lock_shared() {
         Ok(()) => file.unlock().map(|()| false),

@@ -1,15 +1,18 @@
-//! etld's own database: what is due, what ran, who owns what, and what is still to be said.
+//! etld's own database: what is due, what ran, which process owns what, and which messages wait.
 //!
-//! Writers take turns, on PostgreSQL as on SQLite, so a transaction may read, decide and write.
+//! There is one writer at a time, on PostgreSQL as on SQLite, so a transaction may read, decide and write.
 
 mod attachments;
+mod backup;
 mod daemons;
 mod inbox;
 mod lease;
 mod outbox;
 mod pipelines;
+mod queue;
 mod runs;
 mod schema;
+mod throttle;
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -17,79 +20,108 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
+pub use attachments::QueuedAttachment;
 pub use daemons::DaemonRecord;
 pub use lease::{Lease, Resource};
-pub use outbox::{OutboxItem, Queue, QueuedItem, SendTrouble};
+pub use outbox::{QueuedItem, SendTrouble};
 pub use pipelines::{KnownReceipt, PipelineState};
+pub use queue::Queue;
 pub use runs::{MissReason, Missed, Run, RunStatus, StepRecord, StepStatus, Trigger};
+pub use throttle::{DigestCounts, ThrottleState, ThrottledAlert};
 
 use crate::base::Location;
 use crate::base::clock::Timestamp;
 use crate::data::Value;
 use crate::db::{Database, DatabaseError, Result};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
-/// A connection that is cut off gives no error of its own.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection that the network has cut off gives no error, so every statement has this limit.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// The same for a whole migration on PostgreSQL, which may have to read every row.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Connects on first use, and again after any error.
 pub struct Ledger {
     location: Location,
     connection: Mutex<Option<Database>>,
-    /// The last failure to connect, and when it came.
-    refusal: RefCell<Option<(tokio::time::Instant, DatabaseError)>>,
+    last_failure: RefCell<Option<ConnectFailure>>,
 }
 
-/// The use of the ledger's connection. Hold it only while using it: everything else waits.
+struct ConnectFailure {
+    at: Instant,
+    error: DatabaseError,
+}
+
+/// Exclusive use of the ledger's connection. Drop it soon: every other task of this process waits for it.
 pub struct Session<'a> {
     connection: MutexGuard<'a, Option<Database>>,
     in_transaction: bool,
-    /// Stays set when a statement fails or is abandoned.
+    /// Stays set when a statement fails or its future is dropped, so that the connection is not used again.
     in_statement: bool,
 }
 
 impl Ledger {
     pub fn new(location: Location) -> Self {
-        Self { location, connection: Mutex::default(), refusal: RefCell::default() }
+        Self { location, connection: Mutex::default(), last_failure: RefCell::default() }
     }
 
     pub fn location(&self) -> &Location {
         &self.location
     }
 
-    /// Whether there can be anything to read, so that looking does not make an empty ledger.
+    /// False if the SQLite file is missing. Commands that only read ask first, as connecting would create it.
     pub fn exists(&self) -> bool {
         self.location.file().is_none_or(std::path::Path::exists)
     }
 
+    /// Takes the connection, without starting a transaction.
     pub async fn read(&self) -> Result<Session<'_>> {
-        let asked = tokio::time::Instant::now();
+        let waiting_since = Instant::now();
         let mut connection = self.connection.lock().await;
         if connection.is_none() {
-            // All who waited for one try share its failure. Timeouts in turn would hold up the alert.
-            if let Some((_, error)) = self.refusal.borrow().as_ref().filter(|(at, _)| *at > asked) {
-                return Err(error.clone());
+            // Tasks that queued behind a failed attempt to connect get its error. If each made an attempt of
+            // its own, their timeouts would add up and delay the alert about the ledger.
+            if let Some(failure) = &*self.last_failure.borrow()
+                && failure.at > waiting_since
+            {
+                return Err(failure.error.clone());
             }
-            let note =
-                |error: &DatabaseError| _ = self.refusal.replace(Some((tokio::time::Instant::now(), error.clone())));
-            *connection = Some(self.connect().await.inspect_err(note)?);
+            let database = self.connect().await.inspect_err(|error| {
+                self.last_failure.replace(Some(ConnectFailure { at: Instant::now(), error: error.clone() }));
+            })?;
+            *connection = Some(database);
         }
         Ok(Session { connection, in_transaction: false, in_statement: false })
     }
 
     async fn connect(&self) -> Result<Database> {
-        let mut database = Database::open(&self.location, LOCK_PATIENCE).await?;
-        let prepared = in_time(schema::prepare(&mut database)).await;
+        let mut database = Database::open(&self.location, LOCK_TIMEOUT).await?;
+        let prepared = self.prepare(&mut database).await;
         prepared.map_err(|error| error.during(format_args!("cannot open {}", self.location)))?;
         Ok(database)
+    }
+
+    /// Sets up a new connection, and migrates the ledger if it is new or in an older format.
+    async fn prepare(&self, database: &mut Database) -> Result<()> {
+        let check_format = async {
+            schema::configure(database).await?;
+            schema::is_current(database).await
+        };
+        if within(ANSWER_TIMEOUT, check_format).await? {
+            return Ok(());
+        }
+        let migration = schema::migrate(database, &self.location);
+        // SQLite has no network to be cut off from, and under any limit a big enough ledger could never be copied.
+        if self.location.is_postgres() { within(MIGRATION_TIMEOUT, migration).await } else { migration.await }
     }
 
     /// Starts a transaction, which is rolled back unless it is committed.
     pub async fn write(&self) -> Result<Session<'_>> {
         let mut session = self.read().await?;
         session.in_transaction = true;
-        session.with(async |database| schema::begin_turn(database).await).await?;
+        session.with(async |database| schema::begin_write(database).await).await?;
         Ok(session)
     }
 
@@ -117,10 +149,9 @@ impl Session<'_> {
 
     /// A small value that the ledger keeps under a name.
     pub async fn read_note<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        Ok(self
-            .first::<(JsonColumn<T>,)>("SELECT value FROM notes WHERE name = $1", &[name.into()])
-            .await?
-            .map(|(value,)| value.0))
+        let row: Option<(JsonColumn<T>,)> =
+            self.first("SELECT value FROM notes WHERE name = $1", &[name.into()]).await?;
+        Ok(row.map(|(value,)| value.0))
     }
 
     pub async fn write_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
@@ -132,9 +163,10 @@ impl Session<'_> {
         self.execute("DELETE FROM notes WHERE name = $1", &[name.into()]).await.map(drop)
     }
 
+    /// Runs `action` on the connection, under the answer timeout.
     async fn with<T>(&mut self, action: impl AsyncFnOnce(&mut Database) -> Result<T>) -> Result<T> {
         self.in_statement = true;
-        let result = in_time(action(self.connection.as_mut().expect("a session is connected"))).await?;
+        let result = within(ANSWER_TIMEOUT, action(self.connection.as_mut().expect("a session is connected"))).await?;
         self.in_statement = false;
         Ok(result)
     }
@@ -170,8 +202,8 @@ impl Drop for Session<'_> {
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let answer = tokio::time::timeout(ANSWER_TIMEOUT, work).await;
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(limit, work).await;
     answer.unwrap_or_else(|_| Err(DatabaseError::transient("the ledger's database does not answer")))
 }
 
@@ -188,7 +220,7 @@ fn json(value: &impl Serialize) -> Value {
     serde_json::to_string(value).expect("ledger values have string keys").into()
 }
 
-/// An instant as text of a fixed width, which sorts as time does.
+/// A timestamp as text of a fixed width, so that SQL can compare and sort it.
 fn stamp(instant: Timestamp) -> String {
     instant.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
 }

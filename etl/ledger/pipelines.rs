@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::throttle::ThrottleState;
 use super::{JsonColumn, Session, json};
 use crate::base::clock::Timestamp;
 use crate::base::schedule::Schedule;
 use crate::db::Result;
 use crate::db::receipts::Receipt;
-use crate::notify::throttle::AlertThrottle;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,12 +21,13 @@ pub struct PipelineState {
     /// When the user was last told of the pause.
     pub reminded_at: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
-    /// A run that a requested stop cut short, and that may go on at the next start.
+    /// A run that a requested stop cut short, and that the daemon resumes when it starts again.
     pub unfinished: Option<i64>,
-    /// The run that the user knows to be in the way of a slot.
+    /// The long run that is holding up a slot, once the user has been told of it.
     pub blocked_by: Option<i64>,
     pub receipt: Option<KnownReceipt>,
-    pub told: AlertThrottle,
+    #[serde(rename = "told")]
+    pub throttle: ThrottleState,
 }
 
 /// The last receipt that the pipeline committed, and where.

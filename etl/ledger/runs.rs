@@ -39,8 +39,12 @@ pub struct RunDetail {
     /// Time spent running, over every resumption.
     #[serde(default)]
     pub elapsed: Duration,
+    /// Those about the run as a whole. Each step's report has its own.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// The database no longer held what an earlier run committed. One of the warnings gives the details.
+    #[serde(default)]
+    pub lost_data: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,7 +91,7 @@ pub enum StepStatus {
     #[default]
     Pending,
     Running,
-    /// For its next attempt.
+    /// An attempt has failed, and the delay before the next is not over.
     Waiting,
     Ok,
     NoData,
@@ -137,8 +141,16 @@ impl Run {
     /// A run that the ledger does not hold yet.
     pub fn new(pipeline: &str, trigger: Trigger, values: RunValues, now: Timestamp) -> Self {
         let uid = uuid::Uuid::new_v4().to_string();
-        let detail =
-            RunDetail { uid, trigger, values, only: None, missed: None, elapsed: Duration::ZERO, warnings: Vec::new() };
+        let detail = RunDetail {
+            uid,
+            trigger,
+            values,
+            only: None,
+            missed: None,
+            elapsed: Duration::ZERO,
+            warnings: Vec::new(),
+            lost_data: false,
+        };
         Self {
             id: 0,
             pipeline: pipeline.to_owned(),
@@ -153,6 +165,11 @@ impl Run {
     /// The slot that this run stands for; a run that was asked for has none.
     pub fn slot(&self) -> Option<Timestamp> {
         (self.detail.trigger == Trigger::Schedule).then_some(self.detail.values.slot)
+    }
+
+    /// Whether it ended well, and was of the whole pipeline and not of one step.
+    pub fn is_full_success(&self) -> bool {
+        self.status.is_good() && self.detail.only.is_none()
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
@@ -172,7 +189,7 @@ impl Run {
 impl Session<'_> {
     /// Gives `run` its id. Returns false, and stores nothing, if its slot is already claimed.
     pub async fn insert_run(&mut self, run: &mut Run, definition: Option<&StoredPipeline>) -> Result<bool> {
-        let claim = run.slot().filter(|_| run.status != RunStatus::Missed);
+        let claim = if run.status == RunStatus::Missed { None } else { run.slot() };
         let sql = "INSERT INTO runs (pipeline, claim, status, started_at, ended_at, detail, definition) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING RETURNING id";
         let row = [
@@ -184,7 +201,9 @@ impl Session<'_> {
             json(&run.detail),
             definition.map_or(Value::Null, json),
         ];
-        Ok(self.first(sql, &row).await?.map(|(id,)| run.id = id).is_some())
+        let Some((id,)) = self.first(sql, &row).await? else { return Ok(false) };
+        run.id = id;
+        Ok(true)
     }
 
     /// Stores everything about `run` but its steps.
@@ -209,7 +228,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// With no `output`, what is stored stays.
+    /// Stores the step at `position`. With no `output`, the stored output is kept.
     pub async fn save_step(&mut self, run: &Run, position: usize, output: Option<String>) -> Result<()> {
         let step = &run.steps[position];
         let sql = "INSERT INTO steps VALUES ($1, $2, $3, $4, $5) ON CONFLICT (run_id, name) DO UPDATE \
@@ -220,27 +239,28 @@ impl Session<'_> {
     }
 
     pub async fn run(&mut self, id: i64) -> Result<Option<Run>> {
-        Ok(self.with_steps("WHERE id = $1", &[id.into()]).await?.pop())
+        Ok(self.runs_with_steps("WHERE id = $1", &[id.into()]).await?.pop())
     }
 
     /// Newest first.
     pub async fn history(&mut self, pipeline: Option<&str>, limit: u32) -> Result<Vec<Run>> {
         match pipeline {
             Some(name) => {
-                self.with_steps("WHERE pipeline = $1 ORDER BY id DESC LIMIT $2", &[name.into(), limit.into()]).await
+                self.runs_with_steps("WHERE pipeline = $1 ORDER BY id DESC LIMIT $2", &[name.into(), limit.into()])
+                    .await
             }
-            None => self.with_steps("ORDER BY id DESC LIMIT $1", &[limit.into()]).await,
+            None => self.runs_with_steps("ORDER BY id DESC LIMIT $1", &[limit.into()]).await,
         }
     }
 
-    /// The newest run that really ran.
+    /// The newest run of any pipeline, not counting records of missed slots.
     pub async fn last_run(&mut self) -> Result<Option<Run>> {
-        Ok(self.with_steps("WHERE status <> 'missed' ORDER BY id DESC LIMIT 1", &[]).await?.pop())
+        Ok(self.runs_with_steps("WHERE status <> 'missed' ORDER BY id DESC LIMIT 1", &[]).await?.pop())
     }
 
     pub async fn last_ended_run(&mut self, pipeline: &str) -> Result<Option<Run>> {
         let clause = "WHERE pipeline = $1 AND status NOT IN ('missed', 'running') ORDER BY id DESC LIMIT 1";
-        Ok(self.with_steps(clause, &[pipeline.into()]).await?.pop())
+        Ok(self.runs_with_steps(clause, &[pipeline.into()]).await?.pop())
     }
 
     /// The pipeline's newest entry, without its steps.
@@ -273,10 +293,8 @@ impl Session<'_> {
     }
 
     pub async fn cancel_requested(&mut self, id: i64) -> Result<bool> {
-        Ok(self
-            .first::<(i64,)>("SELECT run_id FROM requests WHERE run_id = $1 AND action = 'cancel'", &[id.into()])
-            .await?
-            .is_some())
+        let sql = "SELECT run_id FROM requests WHERE run_id = $1 AND action = 'cancel'";
+        Ok(self.first::<(i64,)>(sql, &[id.into()]).await?.is_some())
     }
 
     pub async fn oldest_run_id(&mut self, pipeline: &str) -> Result<i64> {
@@ -284,7 +302,8 @@ impl Session<'_> {
         Ok(self.first(sql, &[pipeline.into()]).await?.map_or(0, |(id,)| id))
     }
 
-    /// Keeps history by count, not by age, so that a wrong clock cannot erase it.
+    /// Deletes the runs past `keep_runs`, and the output and definition of successful runs past `keep_output`.
+    /// Both go by count and not by age, so that a wrong clock cannot erase the history.
     pub async fn prune(&mut self, pipeline: &str, settings: &DaemonSettings) -> Result<()> {
         let old =
             "pipeline = $1 AND id <= (SELECT id FROM runs WHERE pipeline = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
@@ -299,17 +318,19 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Lets the slots after `now`, which ran under a clock that was ahead, run again. The runs stay in the history.
+    /// After the clock was set back: lets slots after `now` run again. Their earlier runs stay in the history.
     pub async fn release_claims_after(&mut self, now: Timestamp) -> Result<()> {
         self.execute("UPDATE runs SET claim = NULL WHERE claim > $1", &[stamp(now).into()]).await.map(drop)
     }
 
-    /// Takes back the record that slots after `now` were missed, which a clock that was ahead has made.
+    /// After the clock was set back: slots after `now` no longer count as missed, as they are still to come.
     pub async fn erase_misses_after(&mut self, now: Timestamp) -> Result<()> {
         for mut run in self.runs("WHERE status = 'missed' AND ended_at > $1", &[stamp(now).into()]).await? {
             if run.detail.values.slot > now {
                 self.execute("DELETE FROM runs WHERE id = $1", &[run.id.into()]).await?;
-            } else if let Some(missed) = run.detail.missed.as_mut().filter(|missed| missed.last > now) {
+            } else if let Some(missed) = &mut run.detail.missed
+                && missed.last > now
+            {
                 if let Some((schedule, _)) = self.pipeline(&run.pipeline).await?.accounted {
                     missed.last = schedule.at_or_before(now).unwrap_or(now);
                     missed.count = schedule.count(run.detail.values.slot, missed.last);
@@ -335,7 +356,7 @@ impl Session<'_> {
         Ok(self.all(&sql, parameters).await?.into_iter().map(run).collect())
     }
 
-    async fn with_steps(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
+    async fn runs_with_steps(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
         let mut runs = self.runs(clause, parameters).await?;
         for run in &mut runs {
             run.steps = self.steps(run.id).await?;

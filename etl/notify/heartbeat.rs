@@ -15,7 +15,7 @@ pub enum Ping {
     Fail,
 }
 
-/// A ping that does not arrive is only logged: the other side raises that alarm.
+/// A ping that fails is only logged, because the outside service raises the alarm for a missing ping.
 pub async fn ping(mut url: Url, ping: Ping) {
     let suffix = match ping {
         Ping::Start => Some("start"),

@@ -1,20 +1,15 @@
-//! The wording of what etld says outside a run's own steps.
+//! Wording that summaries, commands and the daemon share: lost data, missed slots, and why a run failed.
 
+use super::summary;
 use crate::base::clock::{self, Timestamp};
 use crate::base::schedule::MOST_COUNTED;
 use crate::base::text;
 use crate::ledger::{KnownReceipt, MissReason, Missed, Run};
 
-/// Starts the warning that turns a summary into an alarm.
-const LOST_DATA: &str = "🚨";
-
-pub fn has_lost_data(run: &Run) -> bool {
-    run.detail.warnings.iter().any(|warning| warning.starts_with(LOST_DATA))
-}
-
+/// The warning of a run that did not find the `known` receipt in the database.
 pub fn lost_data(known: &KnownReceipt) -> String {
     format!(
-        "{LOST_DATA} {} no longer holds what run {} committed on {}. It was rolled back, replaced, or its volume is not mounted. \
+        "🚨 {} no longer holds what run {} committed on {}. It was rolled back, replaced, or its volume is not mounted. \
          Files and cursors follow the database, so load steps read again what they still can.",
         known.database,
         known.receipt.run_id,
@@ -40,7 +35,7 @@ pub fn missed(first: Timestamp, missed: &Missed) -> String {
 
 /// Why a run did not end well, in a line.
 pub fn cause(run: &Run) -> String {
-    match (&run.detail.missed, super::summary::culprit(run)) {
+    match (&run.detail.missed, summary::step_at_fault(run)) {
         (Some(range), _) => missed(run.detail.values.slot, range),
         (None, Some(step)) => format!(
             "{}: {}",

@@ -1,10 +1,9 @@
-//! A run as a message, and whether that message is sent.
+//! A run as a message. Whether it is sent is for `policy` to decide.
 
 use std::time::Duration;
 
-use super::notices;
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
+use crate::base::message::{InlineButton, Message, Style, Weight};
 use crate::base::schedule::Schedule;
 use crate::base::text;
 use crate::ledger::{Run, RunStatus, StepRecord, StepStatus, Trigger};
@@ -15,7 +14,8 @@ const LATE: Duration = Duration::from_secs(60);
 /// A button under a failure's summary.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Button {
-    /// The run, and when it ended: once it has been resumed, the button no longer matches it.
+    /// The run's id, and when it ended in Unix milliseconds. Resuming changes the end, so an old button
+    /// cannot resume the run a second time.
     Resume(i64, i64),
     Logs(i64),
 }
@@ -33,15 +33,16 @@ impl Button {
         }
     }
 
-    pub fn labelled(self) -> (String, String) {
+    /// The form that goes under a message. [`parse`](Self::parse) reads its data back.
+    pub fn inline(self) -> InlineButton {
         match self {
-            Self::Resume(id, end) => ("Resume".to_owned(), format!("resume {id} {end}")),
-            Self::Logs(id) => ("Logs".to_owned(), format!("logs {id}")),
+            Self::Resume(id, end) => InlineButton { label: "Resume".to_owned(), data: format!("resume {id} {end}") },
+            Self::Logs(id) => InlineButton { label: "Logs".to_owned(), data: format!("logs {id}") },
         }
     }
 }
 
-/// The summary of a run, without what comes next.
+/// The summary of a run, without the footer.
 pub fn of(run: &Run) -> Message {
     let subject = subject(run);
     let headline = format!("{subject} · {} · {}", run.detail.values.run_date, text::duration(run.detail.elapsed));
@@ -56,7 +57,7 @@ pub fn of(run: &Run) -> Message {
     for warning in &run.detail.warnings {
         message.push(Weight::Failure, Style::Line, warning);
     }
-    // Checks that passed and reports, which speak for themselves, share a line.
+    // A check that passed has nothing to add, and a report's table follows below, so such steps share a line.
     let is_brief =
         |step: &StepRecord| step.status == StepStatus::Ok && step.report.is_brief && step.report.warnings.is_empty();
     for (position, steps) in run.steps.chunk_by(|a, b| is_brief(a) && is_brief(b)).enumerate() {
@@ -79,13 +80,13 @@ pub fn of(run: &Run) -> Message {
     message
 }
 
-/// Adds what the user can do and expect. `goes_on` says that the run will resume by itself.
-pub fn add_footer(message: &mut Message, run: &Run, schedule: &Schedule, goes_on: bool, now: Timestamp) {
+/// Adds what the user can do and expect. `resumes_at_start` is whether the daemon will resume the run itself.
+pub fn add_footer(message: &mut Message, run: &Run, schedule: &Schedule, resumes_at_start: bool, now: Timestamp) {
     let late = run.slot().filter(|slot| clock::between(*slot, run.started_at) > LATE);
     let lines = [
         late.map(|slot| format!("Caught up: it was due {}", schedule.readable(slot, now))),
         (run.detail.trigger == Trigger::FirstStart).then(|| "This run was made on first start".to_owned()),
-        goes_on.then(|| "It goes on when etld starts again".to_owned()),
+        resumes_at_start.then(|| "It goes on when etld starts again".to_owned()),
         run.status.is_resumable().then(|| format!("To go on: etld resume {}", run.id)),
         schedule.after(now).map(|slot| format!("Next run {}", schedule.readable(slot, now))),
     ];
@@ -108,7 +109,7 @@ fn has_warnings(run: &Run) -> bool {
 }
 
 /// The first step that ended as the run did, if it ended badly.
-pub fn culprit(run: &Run) -> Option<&StepRecord> {
+pub fn step_at_fault(run: &Run) -> Option<&StepRecord> {
     let wanted = match run.status {
         RunStatus::Failed => StepStatus::Failed,
         RunStatus::Interrupted => StepStatus::Interrupted,
@@ -128,9 +129,9 @@ fn subject(run: &Run) -> String {
         RunStatus::Cancelled => "was cancelled",
         RunStatus::Missed => "was missed",
     };
-    let place = culprit(run).map(|step| format!(" at {}", step.name)).unwrap_or_default();
+    let place = step_at_fault(run).map(|step| format!(" at {}", step.name)).unwrap_or_default();
     let only = run.detail.only.as_ref().map(|step| format!(" ({step} only)")).unwrap_or_default();
-    let (mark, caveat) = if notices::has_lost_data(run) {
+    let (mark, caveat) = if run.detail.lost_data {
         ("🚨", ", and the database lost data")
     } else if run.status.is_good() && has_warnings(run) {
         ("⚠️", ", with a warning")
@@ -143,7 +144,7 @@ fn subject(run: &Run) -> String {
 fn add_step(message: &mut Message, step: &StepRecord, style: Style) {
     let report = &step.report;
     let cause = step.message.as_deref().unwrap_or_default();
-    let (cause, more) = cause.split_once('\n').unwrap_or((cause, ""));
+    let (cause, rest_of_cause) = cause.split_once('\n').unwrap_or((cause, ""));
     let rows = report.rows.map(|rows| {
         let breakdown = report.breakdown.as_ref().map(|breakdown| format!(" ({breakdown})")).unwrap_or_default();
         format!("{}{breakdown}", text::count(rows, "row"))
@@ -161,7 +162,7 @@ fn add_step(message: &mut Message, step: &StepRecord, style: Style) {
         StepStatus::Pending => return,
     };
     let failed = weight == Weight::Failure;
-    // What is said under a step needs the step's own line to make sense.
+    // The step's line weighs as much as the notes and warnings under it, so that it is not cut before them.
     let weight = match report {
         _ if !report.warnings.is_empty() => weight.max(Weight::Warning),
         _ if !report.notes.is_empty() => weight.max(Weight::Notable),
@@ -169,7 +170,7 @@ fn add_step(message: &mut Message, step: &StepRecord, style: Style) {
     };
     let facts: Vec<String> = facts.into_iter().flatten().collect();
     message.push(weight, style, format!("{mark} {}  {}", step.name, facts.join(" · ")));
-    message.push(weight.min(Weight::Evidence), Style::Detail, more);
+    message.push(weight.min(Weight::Evidence), Style::Detail, rest_of_cause);
     message.push(Weight::Notable, Style::Detail, report.notes.join("\n"));
     for warning in &report.warnings {
         message.push(Weight::Warning, Style::Detail, format!("⚠️ {warning}"));

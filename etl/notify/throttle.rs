@@ -1,129 +1,103 @@
-//! What the user has been told about a pipeline, so that repeats become a count.
+//! Holds back repeats of a failure or warning that was sent a short while ago.
 //!
 //! Nothing is dropped: what is held back is counted, and the count is sent when it falls due.
 
 use chrono::TimeDelta;
-use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Message, Style, Weight};
 use crate::base::text;
+use crate::ledger::{ThrottleState, ThrottledAlert};
 
 const FIRST_QUIET_HOURS: i64 = 1;
 const LONGEST_QUIET_HOURS: i64 = 24;
-/// Past this many different troubles at once, the rest are counted with the last.
-const MAX_TROUBLES: usize = 10;
-/// A pipeline that recovers this often within an hour is flapping, and its failures stay folded.
-const FLAPS: usize = 3;
+/// With this many different alerts throttled at once, any other counts as a repeat of the last.
+const MAX_ALERTS: usize = 10;
+/// A pipeline that recovers this often within an hour is flapping, and its failures stay throttled.
+const FLAPPING_RECOVERIES: usize = 3;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct AlertThrottle {
-    troubles: Vec<ThrottledAlert>,
-    recoveries: Vec<Timestamp>,
-    /// Failed runs since the last recovery that the user heard of.
-    failures: u64,
-    /// Whether the last thing that the user heard was a failure.
-    believed_failing: bool,
-    pub tally: Option<DigestCounts>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct ThrottledAlert {
-    fingerprint: String,
-    told_at: Timestamp,
-    quiet_hours: i64,
-    untold: u64,
-    latest: Option<Message>,
-}
-
-/// The counts for a daily digest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DigestCounts {
-    pub since: Timestamp,
-    pub ok: u64,
-    pub no_data: u64,
-    pub failed: u64,
-    pub missed: u64,
-    pub rows: u64,
-}
-
-impl AlertThrottle {
-    /// Passes a failure or warning through, unless the same one was told a short while ago.
-    pub fn fold(&mut self, message: Message, now: Timestamp) -> Option<Message> {
-        let fingerprint = fingerprint(&message);
-        self.troubles.retain(|trouble| trouble.untold > 0 || trouble.is_quiet(now));
-        let known = self.troubles.iter().position(|trouble| trouble.fingerprint == fingerprint);
-        let Some(index) = known.or((self.troubles.len() >= MAX_TROUBLES).then_some(MAX_TROUBLES - 1)) else {
-            self.troubles.push(ThrottledAlert {
+/// Returns a failure or warning if it is to be sent now, and counts it if it is a repeat.
+pub fn admit(state: &mut ThrottleState, message: Message, now: Timestamp) -> Option<Message> {
+    let is_failure = message.weight >= Weight::Failure;
+    let fingerprint = fingerprint(&message);
+    state.alerts.retain(|alert| alert.repeats > 0 || is_in_quiet_time(alert, now));
+    let same = state.alerts.iter().position(|alert| alert.is_failure == is_failure && alert.fingerprint == fingerprint);
+    let repeated = match same {
+        Some(index) => &mut state.alerts[index],
+        None if state.alerts.len() >= MAX_ALERTS => &mut state.alerts[MAX_ALERTS - 1],
+        None => {
+            state.alerts.push(ThrottledAlert {
+                is_failure,
                 fingerprint,
-                told_at: now,
+                sent_at: now,
                 quiet_hours: FIRST_QUIET_HOURS,
-                untold: 0,
+                repeats: 0,
                 latest: None,
             });
             return Some(message);
-        };
-        self.troubles[index].untold += 1;
-        self.troubles[index].latest = Some(message);
-        None
-    }
-
-    pub fn note_failure(&mut self, told: bool) {
-        self.failures += 1;
-        self.believed_failing |= told;
-    }
-
-    /// Notes a run that ended well. If that is news, returns how many runs had failed.
-    pub fn note_success(&mut self, now: Timestamp) -> Option<u64> {
-        if !std::mem::take(&mut self.believed_failing) {
-            return None;
         }
-        self.recoveries.retain(|at| (now - *at).abs() < TimeDelta::hours(1));
-        self.recoveries.push(now);
-        if self.recoveries.len() < FLAPS {
-            self.troubles.retain(|trouble| !trouble.fingerprint.starts_with('!'));
-        }
-        Some(std::mem::take(&mut self.failures))
-    }
-
-    /// The counts of held-back repeats whose quiet time is over. Each doubles the next quiet time.
-    pub fn take_due(&mut self, now: Timestamp) -> Vec<Message> {
-        let due = self.troubles.iter_mut().filter(|trouble| !trouble.is_quiet(now));
-        let reminders: Vec<Message> = due.filter_map(|trouble| trouble.remind(now)).collect();
-        self.believed_failing |= reminders.iter().any(|reminder| reminder.weight >= Weight::Failure);
-        reminders
-    }
+    };
+    repeated.repeats += 1;
+    repeated.latest = Some(message);
+    None
 }
 
-impl ThrottledAlert {
-    fn is_quiet(&self, now: Timestamp) -> bool {
-        (now - self.told_at).abs() < TimeDelta::hours(self.quiet_hours)
-    }
-
-    fn remind(&mut self, now: Timestamp) -> Option<Message> {
-        let mut reminder = self.latest.take()?;
-        let times = text::count(std::mem::take(&mut self.untold), "more time");
-        reminder.headline = format!("{} · {times}", reminder.subject);
-        reminder.push(
-            Weight::Essential,
-            Style::Paragraph,
-            format!("🔁 {times} since {}; this is the latest.", clock::readable(self.told_at)),
-        );
-        (self.told_at, self.quiet_hours) = (now, (self.quiet_hours * 2).min(LONGEST_QUIET_HOURS));
-        Some(reminder)
-    }
+/// Notes a failed run. `sent` is its summary, unless that was held back.
+pub fn note_failure(state: &mut ThrottleState, sent: Option<&Message>) {
+    state.failures += 1;
+    state.failure_announced |= sent.is_some();
 }
 
-/// What went wrong, without the times, counts and ids that differ from run to run.
-/// That of a failure starts with `!`.
+/// Notes a run that ended well. If that is a recovery to announce, returns how many runs had failed.
+pub fn note_success(state: &mut ThrottleState, now: Timestamp) -> Option<u64> {
+    if !state.failure_announced {
+        return None;
+    }
+    state.failure_announced = false;
+    state.recoveries.retain(|at| (now - *at).abs() < TimeDelta::hours(1));
+    state.recoveries.push(now);
+    if state.recoveries.len() < FLAPPING_RECOVERIES {
+        // After a recovery the same failure is news again.
+        state.alerts.retain(|alert| !alert.is_failure);
+    }
+    Some(std::mem::take(&mut state.failures))
+}
+
+/// A reminder for each alert that has had repeats, and whose quiet time is over.
+pub fn take_due(state: &mut ThrottleState, now: Timestamp) -> Vec<Message> {
+    let due = state.alerts.iter_mut().filter(|alert| !is_in_quiet_time(alert, now));
+    let reminders: Vec<Message> = due.filter_map(|alert| take_reminder(alert, now)).collect();
+    state.failure_announced |= reminders.iter().any(|reminder| reminder.weight >= Weight::Failure);
+    reminders
+}
+
+fn is_in_quiet_time(alert: &ThrottledAlert, now: Timestamp) -> bool {
+    (now - alert.sent_at).abs() < TimeDelta::hours(alert.quiet_hours)
+}
+
+/// The latest repeat with the count of them all. It starts a quiet time twice as long as the last.
+fn take_reminder(alert: &mut ThrottledAlert, now: Timestamp) -> Option<Message> {
+    let mut reminder = alert.latest.take()?;
+    let times = text::count(alert.repeats, "more time");
+    reminder.headline = format!("{} · {times}", reminder.subject);
+    reminder.push(
+        Weight::Essential,
+        Style::Paragraph,
+        format!("🔁 {times} since {}; this is the latest.", clock::readable(alert.sent_at)),
+    );
+    alert.repeats = 0;
+    alert.sent_at = now;
+    alert.quiet_hours = (alert.quiet_hours * 2).min(LONGEST_QUIET_HOURS);
+    Some(reminder)
+}
+
+/// A hash of what went wrong. Words with a digit are left out: times, counts and ids differ from run to run.
 fn fingerprint(message: &Message) -> String {
     let causes = message.blocks.iter().filter(|block| (Weight::Warning..=Weight::Failure).contains(&block.weight));
     let lines = causes.filter_map(|block| block.text.lines().last()).chain([message.subject.as_str()]);
-    let steady: String =
+    let words: String =
         lines.flat_map(str::split_whitespace).filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
-    let mark = if message.weight >= Weight::Failure { "!" } else { "" };
-    format!("{mark}{}", &blake3::hash(format!("{}{steady}", message.subject).as_bytes()).to_hex()[..16])
+    blake3::hash(format!("{}{words}", message.subject).as_bytes()).to_hex()[..16].to_owned()
 }
 
 #[cfg(test)]
@@ -132,20 +106,20 @@ mod tests {
 
     /// The headlines that a day of per-minute runs sends, each failing where `fails` says.
     fn day(fails: impl Fn(i64) -> bool) -> Vec<String> {
-        let mut memory = AlertThrottle::default();
+        let mut state = ThrottleState::default();
         let mut sent = Vec::new();
         for minute in 0..1440 {
             let now = Timestamp::UNIX_EPOCH + TimeDelta::minutes(minute);
             if fails(minute) {
                 let mut failure = Message::new(Weight::Failure, "failed");
                 failure.push(Weight::Evidence, Style::Tail, format!("request {minute} was refused"));
-                let told = memory.fold(failure, now);
-                memory.note_failure(told.is_some());
-                sent.extend(told.map(|message| message.headline));
+                let admitted = admit(&mut state, failure, now);
+                note_failure(&mut state, admitted.as_ref());
+                sent.extend(admitted.map(|message| message.headline));
             } else {
-                sent.extend(memory.note_success(now).map(|failures| format!("recovered after {failures}")));
+                sent.extend(note_success(&mut state, now).map(|failures| format!("recovered after {failures}")));
             }
-            sent.extend(memory.take_due(now).into_iter().map(|message| message.headline));
+            sent.extend(take_due(&mut state, now).into_iter().map(|message| message.headline));
         }
         sent
     }

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 pub use render::Markup;
 
-/// How much a message or a part of one matters. When space runs out, the least goes first.
+/// How much a message or a part of one matters. When a message is too long, the lightest part is cut first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Weight {
     Routine,
     Notable,
     Warning,
+    /// What explains a failure: a step's last output, or the rows that failed a check.
     Evidence,
     Failure,
     Essential,
@@ -25,15 +26,35 @@ pub struct Message {
     pub weight: Weight,
     /// Messages with one subject say the same thing, and a backlog counts them instead of listing them.
     pub subject: String,
-    /// Says what happened, alone on a lock screen.
+    /// The first line. It must make sense alone, as a lock screen shows no more.
     pub headline: String,
     pub blocks: Vec<Block>,
     /// The command that shows whatever had to be cut.
     #[serde(default)]
     pub more: Option<String>,
-    /// Each with its label, and the data that a press sends back.
     #[serde(default)]
-    pub buttons: Vec<(String, String)>,
+    pub buttons: Vec<InlineButton>,
+}
+
+/// A button under a message. It is stored as the pair `[label, data]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(String, String)", into = "(String, String)")]
+pub struct InlineButton {
+    pub label: String,
+    /// What a press sends back.
+    pub data: String,
+}
+
+impl From<(String, String)> for InlineButton {
+    fn from((label, data): (String, String)) -> Self {
+        Self { label, data }
+    }
+}
+
+impl From<InlineButton> for (String, String) {
+    fn from(button: InlineButton) -> Self {
+        (button.label, button.data)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

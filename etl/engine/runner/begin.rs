@@ -21,13 +21,15 @@ pub struct RunPlan {
     pub pipeline: Rc<Pipeline>,
     pub baselines: Baselines,
     pub notify_override: NotifyOverride,
-    /// Whether it is only to be brought to an end, with no step started.
+    /// No step may start, and the run is only brought to an end. That is so when the config has changed
+    /// and the stored definition, with its secrets masked, cannot be run.
     pub halted: bool,
 }
 
 /// Whether a run's summary is sent.
 #[derive(Clone, Copy, PartialEq)]
 pub enum NotifyOverride {
+    /// As the pipeline's `notify` setting says.
     ByMode,
     /// Somebody in the chat is waiting for it.
     Always,
@@ -57,7 +59,8 @@ impl RunPlan {
         only: Option<String>,
     ) -> Result<Option<Self>> {
         let state = session.pipeline(&pipeline.name).await?;
-        // A run that is asked for an earlier date is about that slot alone.
+        // For a run that is asked for an earlier date, the last success is later than its slot. It gets the
+        // slot before instead, so that the range from `last_success` to `slot` is that one slot.
         let is_past = |success: Timestamp| trigger != Trigger::Schedule && success > values.slot;
         values.last_success =
             state.last_success.map(|success| if is_past(success) { values.previous_slot } else { success });
@@ -76,7 +79,8 @@ impl RunPlan {
         let mut plan = Self::new(session, run, pipeline).await?;
         for step in plan.run.steps.iter_mut().filter(|step| !matches!(step.status, StepStatus::Ok | StepStatus::NoData))
         {
-            (step.status, step.attempts_before_resume) = (StepStatus::Pending, step.attempts);
+            step.status = StepStatus::Pending;
+            step.attempts_before_resume = step.attempts;
         }
         plan.reopen(session).await?;
         Ok(plan)
@@ -85,7 +89,7 @@ impl RunPlan {
     /// Takes up a run whose process died, or that a requested stop cut short, under the definition
     /// that it began with. The interruption counts as a failed attempt.
     pub async fn recover(session: &mut Session<'_>, id: i64, current: Option<&Rc<Pipeline>>) -> Result<Self> {
-        let (Some(run), Some(stored)) = (session.run(id).await?, session.definition(id).await?) else {
+        let Some((run, stored)) = session.run(id).await?.zip(session.definition(id).await?) else {
             return Err(DatabaseError::permanent(format!("run {id} has no definition in the ledger")));
         };
         let mut plan = match current.filter(|current| current.stored() == stored) {
@@ -98,8 +102,8 @@ impl RunPlan {
         };
         for (definition, step) in plan.pipeline.steps.iter().zip(&mut plan.run.steps) {
             if step.status == StepStatus::Running {
-                (step.status, step.message) =
-                    (StepStatus::Interrupted, Some("etld was killed while it ran".to_owned()));
+                step.status = StepStatus::Interrupted;
+                step.message = Some("etld was killed while it ran".to_owned());
             }
             let retried = matches!(step.status, StepStatus::Interrupted | StepStatus::Waiting)
                 && decide::has_attempts_left(definition, step);
@@ -107,7 +111,7 @@ impl RunPlan {
                 step.status = StepStatus::Pending;
             }
         }
-        // A cancel that came just before the crash still holds.
+        // Reopening clears the run's requests, but a cancel that came just before the crash must still hold.
         let cancelled = session.cancel_requested(id).await?;
         plan.reopen(session).await?;
         if cancelled {
@@ -124,6 +128,7 @@ impl RunPlan {
             .find(|step| step.status == StepStatus::Interrupted || (self.halted && step.status == StepStatus::Pending))
     }
 
+    /// Gives `run` one record for each step of `pipeline`, in its order, keeping those that it has.
     async fn new(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
         let baselines = session.read_note(&Baselines::note(&run.pipeline)).await?.unwrap_or_default();
         let mut known: HashMap<_, _> = run.steps.drain(..).map(|step| (step.name.clone(), step)).collect();
@@ -136,8 +141,10 @@ impl RunPlan {
     }
 
     async fn reopen(&mut self, session: &mut Session<'_>) -> Result<()> {
-        (self.run.status, self.run.ended_at) = (RunStatus::Running, None);
+        self.run.status = RunStatus::Running;
+        self.run.ended_at = None;
         self.run.detail.warnings.clear();
+        self.run.detail.lost_data = false;
         let mut state = session.pipeline(&self.run.pipeline).await?;
         state.unfinished.take_if(|id| *id == self.run.id);
         session.save_pipeline(&self.run.pipeline, &state).await?;

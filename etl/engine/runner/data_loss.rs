@@ -1,74 +1,118 @@
 //! The lost-data alarm.
 //!
-//! Each run ends by looking for the receipt of the run before, and leaving its own. That covers
-//! whatever was committed before it, by built-in steps or by the user's own commands.
+//! Each run ends by looking in the database for the receipt of the run before, and writing its own.
+//! A receipt stands for all that was committed before it, by built-in steps or by the user's own commands.
 
 use std::time::Duration;
 
 use crate::base::{Location, clock, redact};
+use crate::db::receipts::Receipt;
 use crate::db::{Database, DatabaseError, Result};
 use crate::ledger::{KnownReceipt, Run};
 use crate::notify::notices;
 
-/// Another pipeline's long load must not hold up this one's summary.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// Short, because another pipeline's long load must not hold up this one's summary.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Returns the receipt for the next run to look for, and any warning for the summary.
-pub async fn check(
+pub struct ReceiptCheck {
+    pub finding: ReceiptFinding,
+    /// The receipt for the next run to look for.
+    pub next_receipt: Option<KnownReceipt>,
+}
+
+pub enum ReceiptFinding {
+    /// The receipt is there, or there was none to look for.
+    Intact,
+    /// The database that the receipt was written to no longer holds it.
+    Lost(KnownReceipt),
+    /// The config now names another database, and that does not hold the receipt.
+    OtherDatabase {
+        before: String,
+        now: String,
+    },
+    CheckFailed(DatabaseError),
+}
+
+impl ReceiptFinding {
+    fn missing(receipt: KnownReceipt, location: &Location) -> Self {
+        let now = location.to_string();
+        if receipt.database == now {
+            Self::Lost(receipt)
+        } else {
+            Self::OtherDatabase { before: receipt.database, now }
+        }
+    }
+
+    /// Records the finding as a warning of the run, and raises the alarm if data was lost.
+    pub fn add_to(self, run: &mut Run) {
+        let warning = match self {
+            Self::Intact => return,
+            Self::Lost(receipt) => {
+                run.detail.lost_data = true;
+                notices::lost_data(&receipt)
+            }
+            Self::OtherDatabase { before, now } => {
+                format!("⚠️ the database is now {now}, which does not hold what earlier runs wrote to {before}")
+            }
+            // The summary of a failed run most likely names the same cause already.
+            Self::CheckFailed(_) if !run.status.is_good() => return,
+            Self::CheckFailed(error) => format!(
+                "⚠️ could not check that the database still holds earlier runs: {}",
+                redact::scrub(&error.to_string())
+            ),
+        };
+        run.detail.warnings.push(warning);
+    }
+}
+
+/// Looks for the `known` receipt and writes that of `run`. Receipts from before `oldest_run_id` are pruned.
+pub async fn check(location: &Location, run: &Run, known: Option<KnownReceipt>, oldest_run_id: i64) -> ReceiptCheck {
+    let error = match tokio::time::timeout(TIMEOUT, try_check(location, run, known.clone(), oldest_run_id)).await {
+        Ok(Ok(check)) => return check,
+        Ok(Err(error)) => error,
+        Err(_) => DatabaseError::transient("no answer in time"),
+    };
+    ReceiptCheck { finding: ReceiptFinding::CheckFailed(error), next_receipt: known }
+}
+
+async fn try_check(
     location: &Location,
     run: &Run,
     known: Option<KnownReceipt>,
-    oldest_id: i64,
-) -> (Option<KnownReceipt>, Option<String>) {
-    let compared = tokio::time::timeout(TIMEOUT, compare(location, run, known.clone(), oldest_id)).await;
-    compared.unwrap_or_else(|_| Err(DatabaseError::transient("no answer in time"))).unwrap_or_else(|error| {
-        let warning = format!(
-            "⚠️ could not check that the database still holds earlier runs: {}",
-            redact::scrub(&error.to_string())
-        );
-        // A failed run has most likely named the same cause.
-        (known, run.status.is_good().then_some(warning))
-    })
-}
-
-async fn compare(
-    location: &Location,
-    run: &Run,
-    mut known: Option<KnownReceipt>,
-    oldest_id: i64,
-) -> Result<(Option<KnownReceipt>, Option<String>)> {
-    let name = location.to_string();
-    let warning = |lost: KnownReceipt| match lost.database == name {
-        true => notices::lost_data(&lost),
-        false => {
-            format!("⚠️ the database is now {name}, which does not hold what earlier runs wrote to {}", lost.database)
-        }
-    };
-    // Pipelines that never use the database get no file for it.
+    oldest_run_id: i64,
+) -> Result<ReceiptCheck> {
+    // Opening a missing SQLite file would create it, and a pipeline that never uses the database should get none.
     if location.file().is_some_and(|path| !path.exists()) {
-        return Ok((None, known.map(warning)));
+        let finding = known.map_or(ReceiptFinding::Intact, |known| ReceiptFinding::missing(known, location));
+        return Ok(ReceiptCheck { finding, next_receipt: None });
     }
-    let mut database = Database::open(location, LOCK_PATIENCE).await?;
-    let found = match &known {
-        Some(known) => known.receipt.find::<()>(&mut database).await?.is_some(),
-        None => true,
-    };
-    let lost = known.take_if(|_| !found);
-    let receipt = run.receipt("");
-    // Until the ledger knows the new receipt, the old one is still the one that is looked for.
-    let keep_from = known.as_ref().map_or(oldest_id, |known| known.receipt.run_id.min(oldest_id));
-    let write = async {
-        if receipt.begin::<()>(&mut database).await?.is_none() {
-            receipt.prune(&mut database, keep_from).await?;
-            receipt.commit(&mut database, &()).await?;
+    let mut database = Database::open(location, LOCK_TIMEOUT).await?;
+    let mut check = match known {
+        Some(known) if known.receipt.find::<()>(&mut database).await?.is_none() => {
+            ReceiptCheck { finding: ReceiptFinding::missing(known, location), next_receipt: None }
         }
-        Ok::<_, DatabaseError>(())
+        found => ReceiptCheck { finding: ReceiptFinding::Intact, next_receipt: found },
     };
-    match write.await {
-        Ok(()) => known = Some(KnownReceipt { receipt, database: name.clone(), written_at: clock::now() }),
+    // If etld dies before the ledger stores the new receipt, the next run looks for the old one. So that is not pruned.
+    let keep_from = check.next_receipt.as_ref().map_or(oldest_run_id, |old| old.receipt.run_id.min(oldest_run_id));
+    let receipt = run.receipt("");
+    match write_receipt(&mut database, &receipt, keep_from).await {
+        Ok(()) => {
+            check.next_receipt =
+                Some(KnownReceipt { receipt, database: location.to_string(), written_at: clock::now() });
+        }
         Err(error) => tracing::warn!("this run left no receipt, so a loss of its data would go unnoticed: {error}"),
     }
     database.close().await;
-    Ok((known, lost.map(warning)))
+    Ok(check)
+}
+
+/// Does nothing if the receipt is there already, as it is for a resumed run.
+async fn write_receipt(database: &mut Database, receipt: &Receipt, keep_from: i64) -> Result<()> {
+    if receipt.begin::<()>(database).await?.is_none() {
+        receipt.prune(database, keep_from).await?;
+        receipt.commit(database, &()).await?;
+    }
+    Ok(())
 }

@@ -12,6 +12,7 @@ const LONGEST_DOUBLED_DELAY: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, PartialEq)]
 pub enum NextAction {
+    /// Start the step at this position.
     Start(usize),
     Skip(usize),
     Wait,
@@ -22,19 +23,21 @@ pub fn next(pipeline: &Pipeline, steps: &[StepRecord]) -> NextAction {
     let count = |status| steps.iter().filter(|step| step.status == status).count();
     let has_room = count(StepStatus::Running) < pipeline.parallel;
     for (position, _) in steps.iter().enumerate().filter(|(_, step)| step.status == StepStatus::Pending) {
-        let mut needs =
-            pipeline.steps[position].needs.iter().map(|need| lets_go_on(&pipeline.steps[*need], steps[*need].status));
-        if needs.clone().any(|goes_on| goes_on == Some(false)) {
+        let mut needs = pipeline.steps[position]
+            .needs
+            .iter()
+            .map(|need| allows_dependents(&pipeline.steps[*need], steps[*need].status));
+        if needs.clone().any(|allows| allows == Some(false)) {
             return NextAction::Skip(position);
         }
-        if has_room && needs.all(|goes_on| goes_on.is_some()) {
+        if has_room && needs.all(|allows| allows.is_some()) {
             return NextAction::Start(position);
         }
     }
     if count(StepStatus::Running) + count(StepStatus::Waiting) > 0 {
         return NextAction::Wait;
     }
-    let stopped = |(definition, step): (&StepDefinition, &StepRecord)| {
+    let stops_the_run = |(definition, step): (&StepDefinition, &StepRecord)| {
         step.status == StepStatus::NoData && definition.on_no_data == OnNoData::Stop
     };
     NextAction::End(if count(StepStatus::Failed) > 0 {
@@ -43,15 +46,15 @@ pub fn next(pipeline: &Pipeline, steps: &[StepRecord]) -> NextAction {
         RunStatus::Cancelled
     } else if count(StepStatus::Interrupted) > 0 {
         RunStatus::Interrupted
-    } else if count(StepStatus::Ok) == 0 || pipeline.steps.iter().zip(steps).any(stopped) {
+    } else if count(StepStatus::Ok) == 0 || pipeline.steps.iter().zip(steps).any(stops_the_run) {
         RunStatus::NoData
     } else {
         RunStatus::Ok
     })
 }
 
-/// Whether the steps that need this one may run, once that is known.
-fn lets_go_on(definition: &StepDefinition, status: StepStatus) -> Option<bool> {
+/// Whether the steps that need this one may run. `None` until it has ended.
+fn allows_dependents(definition: &StepDefinition, status: StepStatus) -> Option<bool> {
     match status {
         StepStatus::Pending | StepStatus::Running | StepStatus::Waiting => None,
         StepStatus::Ok => Some(true),

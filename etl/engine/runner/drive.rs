@@ -10,42 +10,52 @@ use tokio::time::{Instant, interval_at, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
+use super::Services;
+use super::begin::RunPlan;
 use super::decide::{self, NextAction};
-use super::{RunPlan, Services};
-use crate::base::text;
+use crate::base::{redact, text};
 use crate::db::{Fence, Result};
-use crate::engine::worker::{self, IdleWorker, Outcome, StepOutput, WorkerJob};
+use crate::engine::worker::{self, AttemptOutcome, IdleWorker, StepOutput, WorkerJob};
 use crate::ledger::{Lease, RunStatus, StepStatus};
 use crate::step::AttemptSetup;
 
-const LOOK_FOR_CANCEL: Duration = Duration::from_millis(250);
+const CANCEL_POLL: Duration = Duration::from_millis(250);
 /// How often the output of a running step is stored, for `etld logs` and in case of a crash.
-const SAVE_OUTPUT: Duration = Duration::from_secs(3);
+const SAVE_OUTPUT_EVERY: Duration = Duration::from_secs(3);
 /// The share of `stop_grace` that a step gets. The rest is for recording and reporting the run.
-const STEP_GRACE: f64 = 0.6;
+const STEP_GRACE_SHARE: f64 = 0.6;
 
 enum StepTaskEnd {
-    Attempted(usize, Outcome, Duration),
-    Waited(usize),
+    Attempt { position: usize, outcome: AttemptOutcome, elapsed: Duration },
+    RetryDelay { position: usize },
+}
+
+/// What to do once the decisions so far are stored.
+enum NextMove {
+    /// Start the steps at these positions, which may be none, and wait.
+    Start(Vec<usize>),
+    End(RunStatus),
 }
 
 struct Driver<'a> {
     services: &'a Services,
     lease: &'a Lease,
     plan: RunPlan,
-    progress: Vec<Rc<RefCell<StepOutput>>>,
+    /// Of each step, by position.
+    outputs: Vec<Rc<RefCell<StepOutput>>>,
     tasks: JoinSet<StepTaskEnd>,
-    /// Steps that the ledger has an older state of.
+    /// The positions of the steps that have changed since they were last stored.
     changed: BTreeSet<usize>,
     /// Cancelled by a stop or a cancel request.
     halt: CancellationToken,
+    /// Whether the halt came from a cancel request.
     cancelled: bool,
 }
 
 /// Returns the plan with every step settled and stored, and the run's status set.
 pub async fn drive(services: &Services, plan: RunPlan, lease: &Lease) -> Result<RunPlan> {
     let began = Instant::now();
-    let progress = plan.run.steps.iter().map(|_| Rc::default()).collect();
+    let outputs = plan.run.steps.iter().map(|_| Rc::default()).collect();
     let halt = services.stop.child_token();
     if plan.halted {
         halt.cancel();
@@ -54,7 +64,7 @@ pub async fn drive(services: &Services, plan: RunPlan, lease: &Lease) -> Result<
         services,
         lease,
         plan,
-        progress,
+        outputs,
         tasks: JoinSet::new(),
         changed: BTreeSet::new(),
         halt,
@@ -67,6 +77,7 @@ pub async fn drive(services: &Services, plan: RunPlan, lease: &Lease) -> Result<
 }
 
 impl Driver<'_> {
+    /// Logs the start. For a run that is taken up again, also restores what its earlier process left.
     async fn open(&mut self) -> Result<()> {
         let run = &self.plan.run;
         if run.steps.iter().all(|step| step.attempts == 0) {
@@ -74,19 +85,21 @@ impl Driver<'_> {
             return Ok(());
         }
         tracing::info!("run taken up again, for {}", run.detail.values.run_date);
-        let outputs = self.services.persist(async || self.services.ledger.read().await?.outputs(run.id).await).await?;
-        for (progress, (_, output)) in self.progress.iter().zip(outputs) {
-            progress.replace(StepOutput::after(&output.unwrap_or_default()));
+        let stored = self.services.persist(async || self.services.ledger.read().await?.outputs(run.id).await).await?;
+        for (output, (_, text)) in self.outputs.iter().zip(stored) {
+            output.replace(StepOutput::continuing(&text.unwrap_or_default()));
         }
         self.revoke_earlier_attempts().await;
-        self.look_for_cancel().await;
+        self.poll_for_cancel().await;
         Ok(())
     }
 
-    /// Only a PostgreSQL lease can pass on while its holder lives.
+    /// Fences the unfinished attempts of the run's earlier process out of the database. A PostgreSQL lease
+    /// can expire while its holder lives on and writes. A SQLite lease is free only once its holder is dead.
     async fn revoke_earlier_attempts(&mut self) {
-        let (settings, run) = (&self.services.settings, &mut self.plan.run);
-        if settings.ledger.file().is_some() || settings.database.file().is_some() {
+        let settings = &self.services.settings;
+        let run = &mut self.plan.run;
+        if !(settings.ledger.is_postgres() && settings.database.is_postgres()) {
             return;
         }
         let unfinished = run
@@ -95,7 +108,7 @@ impl Driver<'_> {
             .filter(|step| step.attempts > 0 && matches!(step.status, StepStatus::Pending | StepStatus::Interrupted));
         for (name, attempt) in unfinished.map(|step| (step.name.clone(), step.attempts)).collect::<Vec<_>>() {
             if let Err(error) = Fence::new(&run.receipt(&name), attempt).revoke(&settings.database).await {
-                let cause = crate::base::redact::scrub(error.headline());
+                let cause = redact::scrub(error.headline());
                 run.detail
                     .warnings
                     .push(format!("⚠️ the earlier attempt at {name} could not be shut out of the database: {cause}"));
@@ -104,26 +117,24 @@ impl Driver<'_> {
     }
 
     async fn run_steps(&mut self) -> Result<RunStatus> {
-        let mut look = interval_at(Instant::now() + LOOK_FOR_CANCEL, LOOK_FOR_CANCEL);
-        look.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut poll = interval_at(Instant::now() + CANCEL_POLL, CANCEL_POLL);
+        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut saved_at = Instant::now();
         loop {
-            let (starting, end) = self.decide();
-            // They get ready while the ledger syncs, and learn their jobs only after it has.
-            let workers: Vec<IdleWorker> =
-                starting.iter().map(|_| IdleWorker::start(&self.services.settings)).collect();
-            self.save().await?;
-            if let Some(status) = end {
-                return Ok(status);
-            }
-            starting.into_iter().zip(workers).for_each(|(position, worker)| self.start(position, worker));
-            tokio::select! {
-                Some(happening) = self.tasks.join_next() => {
-                    self.apply(happening.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+            match self.decide() {
+                NextMove::Start(positions) => self.save_and_start(positions).await?,
+                NextMove::End(status) => {
+                    self.save().await?;
+                    return Ok(status);
                 }
-                _ = look.tick() => {
-                    self.look_for_cancel().await;
-                    if saved_at.elapsed() > SAVE_OUTPUT {
+            }
+            tokio::select! {
+                Some(ended) = self.tasks.join_next() => {
+                    self.apply(ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+                }
+                _ = poll.tick() => {
+                    self.poll_for_cancel().await;
+                    if saved_at.elapsed() > SAVE_OUTPUT_EVERY {
                         saved_at = Instant::now();
                         self.note_progress();
                     }
@@ -133,12 +144,12 @@ impl Driver<'_> {
     }
 
     /// Applies decisions to the records until there is something to wait for, or the run is over.
-    fn decide(&mut self) -> (Vec<usize>, Option<RunStatus>) {
+    fn decide(&mut self) -> NextMove {
         let mut starting = Vec::new();
         loop {
             match decide::next(&self.plan.pipeline, &self.plan.run.steps) {
-                NextAction::Wait => return (starting, None),
-                NextAction::End(status) => return (starting, Some(status)),
+                NextAction::Wait => return NextMove::Start(starting),
+                NextAction::End(status) => return NextMove::End(status),
                 NextAction::Skip(position) => self.set(position, StepStatus::Skipped, None),
                 NextAction::Start(position) if self.halt.is_cancelled() => {
                     let earlier = self.plan.run.steps[position].message.as_ref();
@@ -157,9 +168,21 @@ impl Driver<'_> {
         }
     }
 
+    /// The workers' processes start up while the ledger syncs to disk. They get their jobs only after
+    /// that, so no step does any work before the ledger says that it is running.
+    async fn save_and_start(&mut self, positions: Vec<usize>) -> Result<()> {
+        let workers: Vec<IdleWorker> = positions.iter().map(|_| IdleWorker::start(&self.services.settings)).collect();
+        self.save().await?;
+        for (position, worker) in positions.into_iter().zip(workers) {
+            self.start(position, worker);
+        }
+        Ok(())
+    }
+
     fn start(&mut self, position: usize, worker: IdleWorker) {
-        let (settings, run, definition) =
-            (&self.services.settings, &self.plan.run, &self.plan.pipeline.steps[position]);
+        let settings = &self.services.settings;
+        let run = &self.plan.run;
+        let definition = &self.plan.pipeline.steps[position];
         let attempt = run.steps[position].attempts;
         let setup = AttemptSetup {
             receipt: run.receipt(&definition.name),
@@ -171,30 +194,37 @@ impl Driver<'_> {
             database: settings.database.clone(),
         };
         let job = WorkerJob { dir: settings.dir.clone(), keys: definition.keys.clone(), setup };
-        let (progress, halt, grace) =
-            (self.progress[position].clone(), self.halt.clone(), settings.daemon.stop_grace.mul_f64(STEP_GRACE));
-        progress.borrow_mut().begin_attempt(attempt);
+        let halt = self.halt.clone();
+        let grace = settings.daemon.stop_grace.mul_f64(STEP_GRACE_SHARE);
+        let output = self.outputs[position].clone();
+        output.borrow_mut().begin_attempt(attempt);
         let task = async move {
-            tracing::info!(
-                "{}",
-                if attempt == 1 { "started".to_owned() } else { format!("started attempt {attempt}") }
-            );
+            if attempt == 1 {
+                tracing::info!("started");
+            } else {
+                tracing::info!("started attempt {attempt}");
+            }
             let began = Instant::now();
-            let outcome = worker::attempt(worker, job, &progress, &halt, grace).await;
-            StepTaskEnd::Attempted(position, outcome, began.elapsed())
+            let outcome = worker::attempt(worker, job, &output, &halt, grace).await;
+            StepTaskEnd::Attempt { position, outcome, elapsed: began.elapsed() }
         };
         self.tasks.spawn_local(task.instrument(self.span(position)));
     }
 
-    fn apply(&mut self, happening: StepTaskEnd) {
-        let (position, outcome, elapsed) = match happening {
-            StepTaskEnd::Attempted(position, outcome, elapsed) => (position, outcome, elapsed),
-            StepTaskEnd::Waited(position) => return self.plan.run.steps[position].status = StepStatus::Pending,
-        };
-        let _tagged = self.span(position).entered();
-        let (definition, step) = (&self.plan.pipeline.steps[position], &mut self.plan.run.steps[position]);
-        (step.elapsed, step.report) = (elapsed, self.progress[position].borrow().report.clone());
-        let Outcome::Ended(verdict) = outcome else {
+    fn apply(&mut self, ended: StepTaskEnd) {
+        match ended {
+            StepTaskEnd::Attempt { position, outcome, elapsed } => self.settle_attempt(position, outcome, elapsed),
+            StepTaskEnd::RetryDelay { position } => self.plan.run.steps[position].status = StepStatus::Pending,
+        }
+    }
+
+    fn settle_attempt(&mut self, position: usize, outcome: AttemptOutcome, elapsed: Duration) {
+        let _in_span = self.span(position).entered();
+        let definition = &self.plan.pipeline.steps[position];
+        let step = &mut self.plan.run.steps[position];
+        step.elapsed = elapsed;
+        step.report = self.outputs[position].borrow().report.clone();
+        let AttemptOutcome::Ended(verdict) = outcome else {
             tracing::warn!("stopped before it had finished");
             return self.set_halted(position, "etld was stopped while it ran".to_owned());
         };
@@ -207,11 +237,12 @@ impl Driver<'_> {
             }
             StepStatus::NoData => tracing::info!("no data: {cause}"),
             StepStatus::Waiting => {
-                let (delay, halt) = (decide::retry_delay(definition, step, fastrand::f64()), self.halt.clone());
+                let delay = decide::retry_delay(definition, step, fastrand::f64());
+                let halt = self.halt.clone();
                 tracing::warn!("attempt {} failed, next in {}: {cause}", step.attempts, text::duration(delay));
                 self.tasks.spawn_local(async move {
                     halt.run_until_cancelled(sleep(delay)).await;
-                    StepTaskEnd::Waited(position)
+                    StepTaskEnd::RetryDelay { position }
                 });
             }
             _ => tracing::error!("failed: {cause}"),
@@ -221,27 +252,30 @@ impl Driver<'_> {
 
     fn set(&mut self, position: usize, status: StepStatus, message: Option<String>) {
         let step = &mut self.plan.run.steps[position];
-        (step.status, step.message) = (status, message);
+        step.status = status;
+        step.message = message;
         self.changed.insert(position);
     }
 
     fn set_halted(&mut self, position: usize, cause: String) {
-        match self.cancelled {
-            true => self.set(position, StepStatus::Cancelled, Some("cancelled on request".to_owned())),
-            false => self.set(position, StepStatus::Interrupted, Some(cause)),
+        if self.cancelled {
+            self.set(position, StepStatus::Cancelled, Some("cancelled on request".to_owned()));
+        } else {
+            self.set(position, StepStatus::Interrupted, Some(cause));
         }
     }
 
+    /// Has the next save store each running step that has new output.
     fn note_progress(&mut self) {
-        for (position, (step, progress)) in self.plan.run.steps.iter_mut().zip(&self.progress).enumerate() {
-            if step.status == StepStatus::Running && progress.borrow().is_unsaved() {
-                step.report = progress.borrow().report.clone();
+        for (position, (step, output)) in self.plan.run.steps.iter_mut().zip(&self.outputs).enumerate() {
+            if step.status == StepStatus::Running && output.borrow().is_unsaved() {
+                step.report = output.borrow().report.clone();
                 self.changed.insert(position);
             }
         }
     }
 
-    async fn look_for_cancel(&mut self) {
+    async fn poll_for_cancel(&mut self) {
         // A ledger that cannot be read now is reported by the next write.
         let requested = async { self.services.ledger.read().await?.cancel_requested(self.plan.run.id).await };
         if !self.cancelled && requested.await.unwrap_or(false) {
@@ -251,22 +285,22 @@ impl Driver<'_> {
         }
     }
 
-    /// One transaction holds the end of a step and the start of the next.
+    /// Stores every changed step in one transaction, so the end of a step and the start of the next share a sync.
     async fn save(&mut self) -> Result<()> {
         let changed = std::mem::take(&mut self.changed);
         if changed.is_empty() {
             return Ok(());
         }
-        // A step that will try again makes its files again.
+        // Only the attachments of ended steps are stored: a step that is tried again makes its files again.
         let ended = changed.iter().filter(|position| {
             !matches!(self.plan.run.steps[**position].status, StepStatus::Running | StepStatus::Waiting)
         });
         let attachments: Vec<_> =
-            ended.flat_map(|position| std::mem::take(&mut self.progress[*position].borrow_mut().attachments)).collect();
+            ended.flat_map(|position| std::mem::take(&mut self.outputs[*position].borrow_mut().attachments)).collect();
         let write = async || {
             let mut session = self.services.ledger.write_under(self.lease).await?;
             for position in &changed {
-                let output = self.progress[*position].borrow_mut().save();
+                let output = self.outputs[*position].borrow_mut().save();
                 session.save_step(&self.plan.run, *position, Some(output)).await?;
             }
             for attachment in &attachments {

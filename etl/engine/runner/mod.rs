@@ -2,6 +2,8 @@
 //!
 //! The ledger is written before each step starts and after it ends, so whoever next holds the
 //! pipeline's lease can tell exactly how far the run got.
+//!
+//! `begin` makes a plan, `drive` runs its steps as `decide` says, and `finish` records and reports the end.
 
 mod begin;
 mod data_loss;
@@ -46,28 +48,33 @@ impl Services {
     /// Carries out `plan`, under its pipeline's lease, and records and reports how it ended.
     /// After an error the run is still `running` in the ledger, for the lease's next holder.
     pub async fn execute(&self, plan: RunPlan, lease: &Lease) -> Result<EndedRun> {
-        // At error level the tags show under any log filter.
+        // The span is at error level so that its fields are on every log line, whatever the filter.
         let span = tracing::error_span!("run", pipeline = plan.run.pipeline, run = plan.run.id);
         let work = async {
-            let heartbeat = plan.pipeline.heartbeat_url.clone();
-            let started = heartbeat
+            let heartbeat_url = plan.pipeline.heartbeat_url.clone();
+            let start_ping = heartbeat_url
                 .clone()
                 .map(|url| tokio::task::spawn_local(heartbeat::ping(url, Ping::Start).in_current_span()));
-            let (ended, healthy) = tokio::select! {
+            let run_to_end = async {
+                let plan = drive::drive(self, plan, lease).await?;
+                finish::finish(self, plan, lease).await
+            };
+            let recorded = tokio::select! {
                 biased;
                 () = lease.lost() => return Err(DatabaseError::transient("the ledger was out of reach for too long, so the run is left to whoever takes it over")),
-                ended = async { finish::finish(self, drive::drive(self, plan, lease).await?, lease).await } => ended?,
+                recorded = run_to_end => recorded?,
             };
-            if let Some((url, started)) = heartbeat.zip(started) {
-                let _ = started.await;
-                heartbeat::ping(url, if healthy { Ping::Success } else { Ping::Fail }).await;
+            if let Some((url, start_ping)) = heartbeat_url.zip(start_ping) {
+                // The two pings must arrive in order.
+                let _ = start_ping.await;
+                heartbeat::ping(url, recorded.ping).await;
             }
-            Ok(ended)
+            Ok(recorded.ended)
         };
         work.instrument(span).await
     }
 
-    /// Repeats a write until the ledger takes it. A step's outcome is not dropped for a full disk.
+    /// Repeats `write` until the ledger takes it or the process is stopping, so that a full disk loses no outcome.
     async fn persist<T>(&self, mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         loop {
             match write().await {

@@ -12,7 +12,8 @@ use crate::base::{StepError, logging, redact, text};
 use crate::config::Keys;
 use crate::step::{Context, Registry, StepEvent, StepResult};
 
-/// The exit code of a worker that left no process behind. No step is likely to exit with it.
+/// The exit code by which a worker says that it has killed any process that the step left.
+/// No step is likely to exit with it.
 pub const SWEPT: i32 = 213;
 
 pub fn main(registry: &Registry) -> ExitCode {
@@ -28,9 +29,10 @@ pub fn main(registry: &Registry) -> ExitCode {
         line.push(b'\n');
         let _ = socket.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line);
     };
-    let (log, panic) = (emit.clone(), emit.clone());
-    logging::init_forwarding(move |level, text| log(StepEvent::Log { level: level.to_string(), text }));
-    logging::hook_panics(move |cause| panic(StepEvent::Panic(cause)));
+    let emit_log = emit.clone();
+    let emit_panic = emit.clone();
+    logging::init_forwarding(move |level, text| emit_log(StepEvent::Log { level: level.to_string(), text }));
+    logging::hook_panics(move |cause| emit_panic(StepEvent::Panic(cause)));
 
     let verdict = run(&job, registry, emit.clone());
     let _ = std::io::stdout().flush();
@@ -48,11 +50,13 @@ pub fn main(registry: &Registry) -> ExitCode {
 fn run(job: &[u8], registry: &Registry, emit: impl Fn(StepEvent) + Send + Sync + 'static) -> StepResult {
     let abort = |error: &dyn std::error::Error| StepError::Abort(error.to_string());
     let job: WorkerJob = serde_json::from_slice(job).map_err(|error| abort(&error))?;
-    // In a static binary, asking for this at the spawn would make the daemon fork all its memory.
+    // Not `Command::current_dir` in the parent: in a static binary that turns a cheap `posix_spawn` into a
+    // `fork` of the whole daemon.
     std::env::set_current_dir(&job.dir)
         .map_err(|error| StepError::Retryable(format!("cannot enter {}: {error}", job.dir.display())))?;
     redact::register_url_passwords(&job.setup.database.url());
-    // Where the ledger is elsewhere, nothing else makes this folder. A step that needs it says so.
+    // If the ledger is not in the data folder, nothing has made the folder yet. Should this fail, a step
+    // that needs the folder reports its own error.
     let _ = std::fs::create_dir_all(&job.setup.data_dir);
     let step = registry.build(&mut Keys::new(&job.keys, &job.dir)).map_err(|error| abort(&error))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| abort(&error))?;

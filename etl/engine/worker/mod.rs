@@ -32,14 +32,16 @@ use crate::config::{ConfigTable, Settings};
 use crate::step::{AttemptSetup, StepEvent, StepResult};
 
 const MAX_CAUSE_BYTES: usize = 2000;
-/// With its writers dead a pipe ends at once, unless it was handed to some other process.
+/// How long output is still read after the worker has ended. The pipe normally ends at once, but not if
+/// the step handed it to a process outside its own tree.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
+    /// The live workers, which a sweep for another worker's leftover processes must spare.
     static WORKERS: RefCell<HashSet<Pid>> = RefCell::default();
 }
 
-/// All that a worker knows.
+/// All that a worker is told. It reads neither the config nor the ledger.
 #[derive(Serialize, Deserialize)]
 pub struct WorkerJob {
     pub dir: PathBuf,
@@ -47,14 +49,22 @@ pub struct WorkerJob {
     pub setup: AttemptSetup,
 }
 
-pub enum Outcome {
+pub enum AttemptOutcome {
     Ended(StepResult),
     /// The runner asked for it to stop, and it had not finished.
     Stopped,
 }
 
 /// A worker that does nothing until it is given its job.
-pub struct IdleWorker(std::io::Result<(Worker, UnixStream, pipe::Receiver)>);
+pub struct IdleWorker(std::io::Result<SpawnedWorker>);
+
+struct SpawnedWorker {
+    worker: Worker,
+    /// Carries the job to the worker, and its events back.
+    socket: UnixStream,
+    /// The worker's stdout and stderr.
+    pipe: pipe::Receiver,
+}
 
 impl IdleWorker {
     pub fn start(settings: &Settings) -> Self {
@@ -66,68 +76,72 @@ impl IdleWorker {
 pub async fn attempt(
     worker: IdleWorker,
     job: WorkerJob,
-    progress: &RefCell<StepOutput>,
+    output: &RefCell<StepOutput>,
     stop: &CancellationToken,
     grace: Duration,
-) -> Outcome {
-    let oom_kills = machine::oom_kills();
-    let watched = watch(worker, &job, progress, stop, grace).await;
-    let mut progress = progress.borrow_mut();
+) -> AttemptOutcome {
+    let oom_kills_before = machine::oom_kills();
+    let watched = watch(worker, &job, output, stop, grace).await;
+    let mut output = output.borrow_mut();
+    // A step that succeeded has committed its work, so its result outranks a stop or timeout that came too late.
     let error = match watched {
         Err(error) => StepError::Retryable(format!("its process could not be started: {error}")),
-        Ok(Ending { verdict: Some(Ok(())), .. }) => return Outcome::Ended(Ok(())),
-        Ok(Ending { cut: Some(Cut::Stop), .. }) => return Outcome::Stopped,
-        Ok(Ending { cut: Some(Cut::Timeout), .. }) => {
+        Ok(WorkerEnd { verdict: Some(Ok(())), .. }) => return AttemptOutcome::Ended(Ok(())),
+        Ok(WorkerEnd { killed_for: Some(KillReason::Stop), .. }) => return AttemptOutcome::Stopped,
+        Ok(WorkerEnd { killed_for: Some(KillReason::Timeout), .. }) => {
             StepError::Retryable(format!("timed out after {}", text::duration(job.setup.timeout)))
         }
-        Ok(Ending { verdict: Some(Err(error)), .. }) => error,
-        Ok(Ending { panic: Some(cause), .. }) => StepError::Retryable(cause),
-        Ok(_) if progress.last_lines().iter().any(|line| line.contains("overflowed its stack")) => {
+        Ok(WorkerEnd { verdict: Some(Err(error)), .. }) => error,
+        Ok(WorkerEnd { panic: Some(cause), .. }) => StepError::Retryable(cause),
+        Ok(_) if output.last_lines().iter().any(|line| line.contains("overflowed its stack")) => {
             StepError::Retryable("overflowed its stack".into())
         }
-        Ok(Ending { status, .. }) => {
+        Ok(WorkerEnd { status, .. }) => {
             StepError::Retryable(format!("{} before it gave a result", os::describe_end(status)))
         }
     };
-    let clean = |cause: String| redact::excerpt(&cause, MAX_CAUSE_BYTES);
     if !matches!(error, StepError::NoData(_)) {
-        progress.report.tail = progress.last_lines();
+        output.report.tail = output.last_lines();
     }
-    Outcome::Ended(Err(match error {
+    let clean = |cause: String| redact::excerpt(&cause, MAX_CAUSE_BYTES);
+    AttemptOutcome::Ended(Err(match error {
         StepError::NoData(cause) => StepError::NoData(clean(cause)),
         StepError::Abort(cause) => StepError::Abort(clean(cause)),
-        StepError::Retryable(cause) if machine::oom_kills() > oom_kills => {
+        StepError::Retryable(cause) if machine::oom_kills() > oom_kills_before => {
             StepError::Retryable(format!("ran out of memory: {}", clean(cause)))
         }
         StepError::Retryable(cause) => StepError::Retryable(clean(cause)),
     }))
 }
 
+/// All that is known of how a worker ended.
 #[derive(Default)]
-struct Ending {
+struct WorkerEnd {
     status: ExitStatus,
-    cut: Option<Cut>,
+    killed_for: Option<KillReason>,
+    /// The step's own result, if it got as far as giving one.
     verdict: Option<StepResult>,
     panic: Option<String>,
 }
 
-enum Cut {
+enum KillReason {
     Timeout,
     Stop,
 }
 
+/// Gives the worker its job, and takes in its events and output until it has ended.
 async fn watch(
     worker: IdleWorker,
     job: &WorkerJob,
-    progress: &RefCell<StepOutput>,
+    output: &RefCell<StepOutput>,
     stop: &CancellationToken,
     grace: Duration,
-) -> std::io::Result<Ending> {
-    let (mut worker, socket, output) = worker.0?;
-    let mut ending = Ending::default();
-    let (status, cut) = {
+) -> std::io::Result<WorkerEnd> {
+    let SpawnedWorker { mut worker, socket, pipe } = worker.0?;
+    let mut ending = WorkerEnd::default();
+    let (status, killed_for) = {
         let listening =
-            async { tokio::join!(converse(socket, job, progress, &mut ending), output::follow(output, progress)) };
+            async { tokio::join!(exchange_events(socket, job, output, &mut ending), output::follow(pipe, output)) };
         let mut listening = std::pin::pin!(futures_util::future::maybe_done(listening));
         let mut waiting = std::pin::pin!(worker.wait(job.setup.timeout, stop, grace));
         let ended = tokio::select! {
@@ -137,18 +151,23 @@ async fn watch(
         let _ = timeout(DRAIN_TIMEOUT, listening).await;
         ended?
     };
-    Ok(Ending { status, cut, ..ending })
+    Ok(WorkerEnd { status, killed_for, ..ending })
 }
 
 /// Sends the job, and takes in events until the worker is gone.
-async fn converse(mut socket: UnixStream, job: &WorkerJob, progress: &RefCell<StepOutput>, ending: &mut Ending) {
-    // A worker that has died already is described by how it ended.
+async fn exchange_events(
+    mut socket: UnixStream,
+    job: &WorkerJob,
+    output: &RefCell<StepOutput>,
+    ending: &mut WorkerEnd,
+) {
+    // A write fails if the worker has died already, and its exit status says more than that error.
     let _ = socket.write_all(&serde_json::to_vec(job).unwrap_or_default()).await;
     let _ = socket.shutdown().await;
     let mut lines = BufReader::new(socket).lines();
     while let Ok(Some(line)) = lines.next_line().await {
         let Ok(event) = serde_json::from_str(&line) else { continue };
-        match progress.borrow_mut().absorb(event) {
+        match output.borrow_mut().absorb(event) {
             Some(StepEvent::Ended(verdict)) => ending.verdict = Some(verdict),
             Some(StepEvent::Panic(cause)) => ending.panic = Some(cause),
             _ => {}
@@ -159,19 +178,21 @@ async fn converse(mut socket: UnixStream, job: &WorkerJob, progress: &RefCell<St
 struct Worker {
     child: tokio::process::Child,
     pid: Pid,
-    cleared: bool,
+    /// Whether `pid` is still in `WORKERS`.
+    is_registered: bool,
 }
 
 impl Worker {
-    fn start(settings: &Settings) -> std::io::Result<(Self, UnixStream, pipe::Receiver)> {
+    fn start(settings: &Settings) -> std::io::Result<SpawnedWorker> {
         let (socket, their_socket) = std::os::unix::net::UnixStream::pair()?;
         socket.set_nonblocking(true)?;
+        let socket = UnixStream::from_std(socket)?;
         // One pipe for stdout and stderr keeps their lines in order.
-        let (output, their_output) = std::io::pipe()?;
-        let (socket, output) = (UnixStream::from_std(socket)?, pipe::Receiver::from_owned_fd(output.into())?);
+        let (reader, writer) = std::io::pipe()?;
+        let pipe = pipe::Receiver::from_owned_fd(reader.into())?;
         let mut command = Role::Worker.command();
-        command.stdin(OwnedFd::from(their_socket)).stdout(their_output.try_clone()?).stderr(their_output);
-        // Its own group keeps a terminal's Ctrl-C, and a script's `kill 0`, on the right side.
+        command.stdin(OwnedFd::from(their_socket)).stdout(writer.try_clone()?).stderr(writer);
+        // In a process group of its own, the step gets no Ctrl-C from the terminal, and its `kill 0` spares etld.
         command.process_group(0);
         for name in &settings.private_variables {
             command.env_remove(name);
@@ -179,7 +200,7 @@ impl Worker {
         let child = tokio::process::Command::from(command).spawn()?;
         let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);
         WORKERS.with_borrow_mut(|workers| workers.insert(pid));
-        Ok((Self { child, pid, cleared: false }, socket, output))
+        Ok(SpawnedWorker { worker: Self { child, pid, is_registered: true }, socket, pipe })
     }
 
     async fn wait(
@@ -187,13 +208,13 @@ impl Worker {
         limit: Duration,
         stop: &CancellationToken,
         grace: Duration,
-    ) -> std::io::Result<(ExitStatus, Option<Cut>)> {
-        let cut = tokio::select! {
+    ) -> std::io::Result<(ExitStatus, Option<KillReason>)> {
+        let killed_for = tokio::select! {
             _ = self.child.wait() => None,
-            () = sleep(limit) => Some(Cut::Timeout),
-            () = stop.cancelled() => Some(Cut::Stop),
+            () = sleep(limit) => Some(KillReason::Timeout),
+            () = stop.cancelled() => Some(KillReason::Stop),
         };
-        if cut.is_some() {
+        if killed_for.is_some() {
             tree::signal(self.pid, Signal::SIGTERM);
             if timeout(grace, self.child.wait()).await.is_err() {
                 tracing::warn!("still running {} after SIGTERM; sending SIGKILL", text::duration(grace));
@@ -201,25 +222,29 @@ impl Worker {
             }
         }
         let status = self.child.wait().await?;
-        self.clear(status.code() == Some(child::SWEPT));
-        Ok((status, cut))
+        self.unregister();
+        if status.code() != Some(child::SWEPT) {
+            kill_leftovers();
+        }
+        Ok((status, killed_for))
     }
 
-    /// Ends whatever is left of the attempt, unless the worker saw to that itself.
-    fn clear(&mut self, swept: bool) {
-        if !std::mem::replace(&mut self.cleared, true) {
-            WORKERS.with_borrow_mut(|workers| {
-                workers.remove(&self.pid);
-                if !swept {
-                    tree::sweep(|pid| workers.contains(&pid));
-                }
-            });
-        }
+    fn unregister(&mut self) {
+        WORKERS.with_borrow_mut(|workers| workers.remove(&self.pid));
+        self.is_registered = false;
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.clear(false);
+        if self.is_registered {
+            self.unregister();
+            kill_leftovers();
+        }
     }
+}
+
+/// Kills every descendant of this process that does not belong to a live worker.
+fn kill_leftovers() {
+    WORKERS.with_borrow(|workers| tree::sweep(|pid| workers.contains(&pid)));
 }

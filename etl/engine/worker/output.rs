@@ -21,6 +21,7 @@ pub struct StepOutput {
     pub report: StepReport,
     /// Those that the ledger does not hold yet.
     pub attachments: Vec<Attachment>,
+    /// The newest lines, up to `MAX_KEPT_BYTES`.
     kept: VecDeque<String>,
     kept_bytes: usize,
     dropped_lines: u64,
@@ -31,10 +32,10 @@ pub struct StepOutput {
 
 impl StepOutput {
     /// Goes on from the output that an earlier process stored.
-    pub fn after(output: &str) -> Self {
-        let mut progress = Self::default();
-        output.lines().for_each(|line| progress.keep(line.to_owned()));
-        progress
+    pub fn continuing(stored: &str) -> Self {
+        let mut output = Self::default();
+        stored.lines().for_each(|line| output.keep(line.to_owned()));
+        output
     }
 
     pub fn begin_attempt(&mut self, number: u32) {
@@ -50,7 +51,7 @@ impl StepOutput {
         self.unsaved
     }
 
-    /// The output as the ledger keeps it.
+    /// Returns the output as the ledger keeps it, and counts it as saved.
     pub fn save(&mut self) -> String {
         self.unsaved = false;
         let dropped =
@@ -101,8 +102,8 @@ impl StepOutput {
         self.keep(text);
     }
 
-    /// Takes the `start` of a printed line that was `length` bytes long.
-    fn printed(&mut self, start: &[u8], length: usize) {
+    /// Takes in a printed line of `length` bytes. Of a line that is too long, `start` is only the beginning.
+    fn absorb_line(&mut self, start: &[u8], length: usize) {
         let text = String::from_utf8_lossy(start);
         let limit = if length > MAX_LINE_BYTES { MAX_LINE_BYTES } else { usize::MAX };
         let mut line = printable(&redact::scrub_start(&text, limit));
@@ -134,7 +135,7 @@ impl StepOutput {
     }
 }
 
-/// Lets a script report with nothing but `echo`.
+/// Reads a `::rows`, `::note` or `::warn` line, by which a script reports with nothing but `echo`.
 fn directive(line: &str) -> Option<StepEvent> {
     let (name, value) = line.strip_prefix("::")?.split_once(' ')?;
     match name {
@@ -156,9 +157,11 @@ fn printable(text: &str) -> String {
 }
 
 /// Reads until every writer has closed the pipe. A progress bar's `\r` ends a line too.
-pub async fn follow(mut pipe: pipe::Receiver, progress: &RefCell<StepOutput>) {
+pub async fn follow(mut pipe: pipe::Receiver, output: &RefCell<StepOutput>) {
     let mut chunk = vec![0; 16 * 1024];
-    let (mut line, mut length) = (Vec::new(), 0);
+    let mut line = Vec::new();
+    // The line's whole length, with the bytes that `line` had no room for.
+    let mut length = 0;
     while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
         let mut rest = &chunk[..read];
         while !rest.is_empty() {
@@ -168,12 +171,12 @@ pub async fn follow(mut pipe: pipe::Receiver, progress: &RefCell<StepOutput>) {
             line.extend_from_slice(&piece[..piece.len().min(room)]);
             length += piece.len();
             let Some(end) = end else { break };
-            progress.borrow_mut().printed(&line, std::mem::take(&mut length));
+            output.borrow_mut().absorb_line(&line, std::mem::take(&mut length));
             line.clear();
             rest = &rest[end + 1..];
         }
         // A step that never stops printing must not starve the daemon.
         tokio::task::yield_now().await;
     }
-    progress.borrow_mut().printed(&line, length);
+    output.borrow_mut().absorb_line(&line, length);
 }

@@ -1,7 +1,7 @@
-//! The Bot API, raw. Every refusal is sorted by what can be done about it.
+//! A client for Telegram's Bot API. Its errors are classified by what the caller can do about them.
 //!
-//! Pooled connections rot without a sign, so the client is rebuilt after a transport error and on
-//! a timer. A request in flight keeps the client that it began with.
+//! A pooled connection can die without an error, so the HTTP client is rebuilt after a transport
+//! error and on a timer. A request in flight keeps the client that it began with.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -36,12 +36,20 @@ pub enum TelegramError {
     Transient(String),
 }
 
+/// How Telegram shows a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UploadKind {
+    Photo,
+    Document,
+}
+
 #[derive(Clone)]
 pub struct BotApi {
     api: String,
     token: String,
+    /// The HTTP client, and when it was built.
     client: RefCell<Option<(Client, Instant)>>,
-    rotate: Cell<Duration>,
+    client_lifetime: Cell<Duration>,
 }
 
 /// A bot and the chat that it reports to.
@@ -66,7 +74,7 @@ impl BotApi {
         Self::from_variables(config::TOKEN_VARIABLES)
     }
 
-    /// `names` are of the token's variable, and of the one for a file that holds it.
+    /// `names` are two variables: one that holds the token, and one that names a file with it.
     pub fn from_variables(names: [&str; 2]) -> Result<Option<Self>, ConfigError> {
         let token = match names.map(config::variable) {
             [Some(token), _] => token,
@@ -88,17 +96,17 @@ impl BotApi {
         if !url::Url::parse(&api).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             return Err(ConfigError("TELEGRAM_API_URL is not a URL; unset it, or start it with https://".into()));
         }
-        let rotate = Cell::new(TelegramSettings::default().rotate_client);
-        Ok(Some(Self { api: api.trim_end_matches('/').to_owned(), token, client: RefCell::default(), rotate }))
+        let client_lifetime = Cell::new(TelegramSettings::default().rotate_client);
+        Ok(Some(Self { api: api.trim_end_matches('/').to_owned(), token, client: RefCell::default(), client_lifetime }))
     }
 
-    /// The token's public half.
+    /// The bot's id: the part of the token before the colon, which is no secret.
     pub fn id(&self) -> &str {
         self.token.split(':').next().unwrap_or_default()
     }
 
     pub fn rotate_every(&self, period: Duration) {
-        self.rotate.set(period);
+        self.client_lifetime.set(period);
     }
 
     pub async fn send(&self, chat: &str, message: &Message, markup: Markup) -> Result<(), TelegramError> {
@@ -108,17 +116,23 @@ impl BotApi {
             parameters["parse_mode"] = "HTML".into();
         }
         if markup == Markup::Html && !message.buttons.is_empty() {
-            let row: Vec<Value> =
-                message.buttons.iter().map(|(text, data)| json!({"text": text, "callback_data": data})).collect();
+            let row: Vec<Value> = message
+                .buttons
+                .iter()
+                .map(|button| json!({"text": button.label, "callback_data": button.data}))
+                .collect();
             parameters["reply_markup"] = json!({"inline_keyboard": [row]});
         }
         self.call("sendMessage", &parameters).await.map(drop)
     }
 
     /// The caption is plain text.
-    pub async fn send_file(&self, chat: &str, file: &Attachment, as_photo: bool) -> Result<(), TelegramError> {
+    pub async fn send_file(&self, chat: &str, file: &Attachment, kind: UploadKind) -> Result<(), TelegramError> {
         const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
-        let (method, field) = if as_photo { ("sendPhoto", "photo") } else { ("sendDocument", "document") };
+        let (method, field) = match kind {
+            UploadKind::Photo => ("sendPhoto", "photo"),
+            UploadKind::Document => ("sendDocument", "document"),
+        };
         let content = Part::bytes(file.bytes.clone()).file_name(file.name.clone());
         let form = Form::new()
             .text("chat_id", chat.to_owned())
@@ -148,12 +162,10 @@ impl BotApi {
                 TelegramError::Content("the file is too big".to_owned())
             }
         })?;
-        match file["file_size"].as_u64() {
-            size if bytes.is_empty() || size.is_some_and(|size| size != bytes.len() as u64) => {
-                Err(TelegramError::Transient("the download has the wrong size".to_owned()))
-            }
-            _ => Ok(bytes),
+        if bytes.is_empty() || file["file_size"].as_u64().is_some_and(|size| size != bytes.len() as u64) {
+            return Err(TelegramError::Transient("the download has the wrong size".to_owned()));
         }
+        Ok(bytes)
     }
 
     /// Calls a method and returns its result.
@@ -185,7 +197,7 @@ impl BotApi {
 
     fn client(&self) -> Result<Client, TelegramError> {
         if let Some((client, built)) = &*self.client.borrow()
-            && built.elapsed() < self.rotate.get()
+            && built.elapsed() < self.client_lifetime.get()
         {
             return Ok(client.clone());
         }
@@ -197,7 +209,7 @@ impl BotApi {
     }
 }
 
-/// The wording of descriptions drifts, so the status decides first.
+/// Telegram changes the wording of its descriptions, so the HTTP status decides wherever it can.
 fn classify(status: u16, reply: &Value) -> TelegramError {
     let answer = redact::excerpt(reply["description"].as_str().unwrap_or("no reason"), 300);
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| answer.to_lowercase().contains(phrase));

@@ -7,24 +7,25 @@ use serde::{Deserialize, Serialize};
 use crate::base::message::{Message, Style, Weight};
 use crate::base::{clock, text};
 
-/// More than a message can show. The lightest subjects past it are only counted.
+/// This is more than one message can show. Past it, the lightest subjects count only towards the total.
 const MAX_SUBJECTS: usize = 200;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Backlog {
     total: u64,
-    groups: Vec<Group>,
+    groups: Vec<SubjectGroup>,
 }
 
+/// The messages that share a subject.
 #[derive(Debug, Serialize, Deserialize)]
-struct Group {
+struct SubjectGroup {
     count: u64,
     latest: Message,
 }
 
 impl From<Message> for Backlog {
     fn from(latest: Message) -> Self {
-        Self { total: 1, groups: vec![Group { count: 1, latest }] }
+        Self { total: 1, groups: vec![SubjectGroup { count: 1, latest }] }
     }
 }
 
@@ -57,7 +58,7 @@ impl Backlog {
             Style::Line,
             format!("Since {}. The latest of each kind:", clock::readable(since)),
         );
-        for Group { count, latest } in &self.groups {
+        for SubjectGroup { count, latest } in &self.groups {
             let times = if *count > 1 { format!("{} × ", text::number(count)) } else { String::new() };
             digest.push(latest.weight, Style::Paragraph, format!("{times}{}", latest.headline));
             for block in latest.blocks.iter().filter(|block| block.weight >= Weight::Warning) {

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::Outbox;
-use super::sender::SenderPause;
+use super::state::{NextSend, backoff};
 use crate::base::clock;
-use crate::base::message::Message;
+use crate::base::message::{Attachment, Message};
 use crate::db::Result;
-use crate::ledger::{Lease, Ledger};
-use crate::notify::channels::telegram::{TelegramChat, TelegramError};
+use crate::ledger::{Lease, Ledger, QueuedAttachment};
+use crate::notify::channels::telegram::{TelegramChat, TelegramError, UploadKind};
 
-/// A file that has not gone by then is given up, with a word to the user.
-const PATIENCE: Duration = Duration::from_secs(6 * 3600);
+/// A file is given up, and the user told, once it has waited this long and been tried `MIN_TRIES` times.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(6 * 3600);
 const MIN_TRIES: u32 = 5;
 
 impl Outbox {
@@ -20,33 +20,26 @@ impl Outbox {
         telegram: &TelegramChat,
         ledger: &Ledger,
         lease: &Lease,
-    ) -> Result<SenderPause> {
-        let Some((id, queued_at, file)) = ledger.read().await?.oldest_attachment(self.queue).await? else {
-            return Ok(SenderPause::Idle);
+    ) -> Result<NextSend> {
+        let Some(QueuedAttachment { id, queued_at, file }) = ledger.read().await?.oldest_attachment(self.queue).await?
+        else {
+            return Ok(NextSend::Idle);
         };
-        let (chat, is_picture) = (self.chat(telegram), file.name.ends_with(".png"));
-        let mut sent = Ok(());
-        if self.sender.sent_file.get() != Some(id) {
-            sent = telegram.bot.send_file(&chat, &file, is_picture).await;
-            if is_picture && matches!(sent, Err(TelegramError::Content(_) | TelegramError::Chat { .. })) {
-                sent = telegram.bot.send_file(&chat, &file, false).await;
-            }
-        }
+        let is_already_sent = self.sender.sent_file.get() == Some(id);
+        let sent = if is_already_sent { Ok(()) } else { self.upload(telegram, &file).await };
         let tries = self.sender.file_failures.replace(0) + 1;
         let notice = match sent {
             Ok(()) => None,
-            Err(TelegramError::Wait(pause)) => return Ok(SenderPause::After(pause)),
-            Err(TelegramError::Migrated(chat)) if self.sender.moved_to.replace(Some(chat)) != Some(chat) => {
-                return Ok(SenderPause::Now);
-            }
+            Err(TelegramError::Wait(pause)) => return Ok(NextSend::After(pause)),
+            Err(TelegramError::Migrated(chat)) if self.sender.follow_move(chat) => return Ok(NextSend::Now),
             Err(TelegramError::Transient(cause))
-                if tries < MIN_TRIES || clock::between(queued_at, clock::now()) < PATIENCE =>
+                if tries < MIN_TRIES || clock::between(queued_at, clock::now()) < GIVE_UP_AFTER =>
             {
                 if tries == 1 {
                     tracing::warn!("{} stays queued: {cause}", file.name);
                 }
                 self.sender.file_failures.set(tries);
-                return Ok(SenderPause::Rest(super::sender::backoff(tries - 1)));
+                return Ok(NextSend::AfterOrOnMessage(backoff(tries - 1)));
             }
             Err(error) => Some(Message::alert(format!("⚠️ {} could not be sent", file.name), error.to_string())),
         };
@@ -54,6 +47,18 @@ impl Outbox {
         let mut session = ledger.write_under(lease).await?;
         session.remove_attachment(id).await?;
         self.commit(session, notice.into_iter().collect()).await?;
-        Ok(SenderPause::Now)
+        Ok(NextSend::Now)
+    }
+
+    /// Sends a PNG as a photo. Any other file, and a photo that Telegram refuses, goes as a document.
+    async fn upload(&self, telegram: &TelegramChat, file: &Attachment) -> std::result::Result<(), TelegramError> {
+        let chat = self.sender.chat(telegram);
+        if file.name.ends_with(".png") {
+            let sent = telegram.bot.send_file(&chat, file, UploadKind::Photo).await;
+            if !matches!(sent, Err(TelegramError::Content(_) | TelegramError::Chat { .. })) {
+                return sent;
+            }
+        }
+        telegram.bot.send_file(&chat, file, UploadKind::Document).await
     }
 }

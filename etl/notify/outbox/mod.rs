@@ -3,9 +3,11 @@
 //! A message is stored in the transaction that it is about, and leaves the queue only after
 //! Telegram has accepted it. A crash in between repeats it; that is the price of never losing one.
 
-pub mod backlog;
+mod backlog;
 mod files;
+mod item;
 mod sender;
+mod state;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-pub use sender::{GiveUp, backoff, moved_note};
+pub use sender::{GiveUp, moved_note};
+pub use state::backoff;
 
 use super::channels::telegram::TelegramChat;
 use crate::base::clock;
@@ -23,9 +26,9 @@ use crate::db::{DatabaseError, Result};
 use crate::ledger::{Ledger, Queue, Session};
 
 const MAX_DIRECT: usize = 20;
-/// A lock or a database restart is ridden out in silence for this long.
-const LEDGER_PATIENCE: Duration = Duration::from_secs(45);
-/// A disk at its brim fails and recovers by turns.
+/// A transient ledger error, such as a lock or a database restart, raises no alert until it has lasted this long.
+const LEDGER_ALERT_DELAY: Duration = Duration::from_secs(45);
+/// The least time between two alerts about the ledger. On a nearly full disk, writes fail and succeed by turns.
 const LEDGER_ALERT_GAP: Duration = Duration::from_secs(3600);
 
 pub struct Outbox {
@@ -35,13 +38,14 @@ pub struct Outbox {
     telegram: Option<TelegramChat>,
     /// Whether messages are logged as well. A command prints its own.
     logs: bool,
-    /// Messages that cannot wait for the ledger, with when they were made.
+    /// Messages that are sent from memory, without the ledger, each with when it was made.
     direct: RefCell<VecDeque<(clock::Timestamp, Message)>>,
     wake: Notify,
-    sender: sender::SenderState,
+    sender: state::SenderState,
     ledger_failing_since: Cell<Option<Instant>>,
     ledger_alerted_at: Cell<Option<Instant>>,
-    ledger_believed_failing: Cell<bool>,
+    /// Whether an alert about the ledger has been sent, and no recovery since.
+    ledger_failure_announced: Cell<bool>,
 }
 
 impl Outbox {
@@ -54,10 +58,10 @@ impl Outbox {
             logs: false,
             direct: RefCell::default(),
             wake: Notify::new(),
-            sender: sender::SenderState::default(),
+            sender: state::SenderState::default(),
             ledger_failing_since: Cell::default(),
             ledger_alerted_at: Cell::default(),
-            ledger_believed_failing: Cell::default(),
+            ledger_failure_announced: Cell::default(),
         }
     }
 
@@ -82,12 +86,14 @@ impl Outbox {
     /// Commits the transaction with `messages` in it. With no token nothing is queued.
     pub async fn commit(&self, mut session: Session<'_>, messages: Vec<Message>) -> Result<()> {
         let messages: Vec<Message> = messages.into_iter().map(Message::scrubbed).collect();
-        for message in messages.iter().filter(|_| self.telegram.is_some()) {
-            session.enqueue(self.queue, message.clone()).await?;
+        if self.telegram.is_some() {
+            for message in &messages {
+                item::enqueue(&mut session, self.queue, message.clone()).await?;
+            }
         }
         session.commit().await?;
         messages.iter().for_each(|message| self.log(message));
-        // A reply can be a file alone.
+        // A reply may be only a file, which the caller has queued in this session.
         if !messages.is_empty() || self.queue != Queue::ALERTS {
             self.wake.notify_one();
         }
@@ -117,28 +123,24 @@ impl Outbox {
         }
     }
 
-    /// Tells the user, once, that the ledger cannot be written.
+    /// Notes that the ledger cannot be written, and alerts the user if the error is permanent or has lasted.
     pub fn ledger_failed(&self, error: &DatabaseError) {
         let since = self.ledger_failing_since.get().unwrap_or_else(|| {
             tracing::error!("the ledger cannot be written, and etld keeps trying: {error}");
             Instant::now()
         });
         self.ledger_failing_since.set(Some(since));
-        let lasting = !error.is_transient() || since.elapsed() > LEDGER_PATIENCE;
-        if lasting {
+        if !error.is_transient() || since.elapsed() > LEDGER_ALERT_DELAY {
             self.report_ledger_failure(error);
         }
     }
 
-    /// The same, without waiting to see whether it clears.
+    /// Alerts the user now that the ledger cannot be written, unless they know already.
     pub fn report_ledger_failure(&self, error: &DatabaseError) {
-        if self
-            .ledger_alerted_at
-            .get()
-            .is_none_or(|at| !self.ledger_believed_failing.get() && at.elapsed() > LEDGER_ALERT_GAP)
-        {
+        let alerted_lately = self.ledger_alerted_at.get().is_some_and(|at| at.elapsed() <= LEDGER_ALERT_GAP);
+        if !alerted_lately && !self.ledger_failure_announced.get() {
             self.ledger_alerted_at.set(Some(Instant::now()));
-            self.ledger_believed_failing.set(true);
+            self.ledger_failure_announced.set(true);
             let advice = format!(
                 "{error}\nNo step starts until this clears. Check the free space, the data folder's owner, and the database; `etld doctor` helps."
             );
@@ -153,14 +155,16 @@ impl Outbox {
         if self.ledger_failing_since.take().is_some() {
             tracing::info!("the ledger can be written again");
         }
-        if self.ledger_believed_failing.take() {
+        if self.ledger_failure_announced.take() {
             self.post_directly(Message::new(Weight::Notable, "✅ etld can write its ledger again, and work goes on"));
         }
     }
 
     fn log(&self, message: &Message) {
+        if !self.logs {
+            return;
+        }
         match message.weight {
-            _ if !self.logs => {}
             Weight::Routine | Weight::Notable => tracing::info!("{}", message.to_text()),
             _ => tracing::warn!("{}", message.to_text()),
         }

@@ -1,6 +1,5 @@
-//! Takes letters from the queue, oldest first, and deals with each answer that Telegram can give.
+//! Takes messages from the queue, oldest first, and deals with each answer that Telegram can give.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,43 +7,25 @@ use tokio::time::{sleep, timeout};
 
 use super::Outbox;
 use super::backlog::Backlog;
+use super::item::OutboxItem;
+use super::state::{NextSend, backoff};
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Markup, Message, Style, Weight};
-use crate::base::{faults, text};
+use crate::base::{faults, redact, text};
 use crate::db::Result;
-use crate::ledger::{Lease, Ledger, OutboxItem, Queue, QueuedItem, Resource, SendTrouble};
+use crate::ledger::{Lease, Ledger, Queue, QueuedItem, Resource, SendTrouble};
 use crate::notify::channels::telegram::{TelegramChat, TelegramError};
 
-/// How soon a letter that another process queued is noticed.
-const IDLE_LOOK: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How soon a message that another process queued is noticed.
+const IDLE_POLL: Duration = Duration::from_secs(5);
+/// A message that has waited this long says so.
 const LATE: Duration = Duration::from_secs(60);
-/// A queue is folded when it is this long and late, or very long.
-const FOLD_LATE: usize = 6;
-const FOLD_ANY: usize = 30;
-const FOLD_AT_ONCE: u32 = 500;
-
-#[derive(Default)]
-pub struct SenderState {
-    has_lease: Cell<bool>,
-    failures: Cell<u32>,
-    last_trouble: RefCell<Option<SendTrouble>>,
-    /// Sent, but still queued because the ledger could not be written. It must not go out again.
-    sent: Cell<Option<i64>>,
-    /// The id that the chat was given when it became a supergroup.
-    pub moved_to: Cell<Option<i64>>,
-    /// As `sent`, for an attachment.
-    pub sent_file: Cell<Option<i64>>,
-    pub file_failures: Cell<u32>,
-}
-
-pub enum SenderPause {
-    Now,
-    After(Duration),
-    /// The same, but a new message need not wait.
-    Rest(Duration),
-    Idle,
-}
+/// A queue of this length is folded into a backlog if its oldest message is late.
+const FOLD_LENGTH_IF_LATE: usize = 6;
+/// A queue of this length is always folded.
+const FOLD_LENGTH: usize = 30;
+/// The most items that one transaction folds.
+const FOLD_BATCH: u32 = 500;
 
 /// When [`Outbox::flush`] stops waiting before its time is up.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,30 +41,26 @@ impl Outbox {
     pub async fn serve(&self) {
         loop {
             faults::panic_point("sender");
-            match self.advance().await {
-                SenderPause::Now => {}
-                SenderPause::After(pause) => sleep(pause).await,
-                SenderPause::Rest(pause) => _ = timeout(pause, self.wake.notified()).await,
-                SenderPause::Idle => _ = timeout(IDLE_LOOK, self.wake.notified()).await,
+            match self.send_next().await {
+                NextSend::Now => {}
+                NextSend::After(pause) => sleep(pause).await,
+                NextSend::AfterOrOnMessage(pause) => _ = timeout(pause, self.wake.notified()).await,
+                NextSend::Idle => _ = timeout(IDLE_POLL, self.wake.notified()).await,
             }
         }
     }
 
     /// Waits up to `limit` for [`serve`](Self::serve) to send everything, and returns whether it did.
     pub async fn flush(&self, limit: Duration, give_up: GiveUp) -> bool {
-        let ledger = self.ledger.borrow().clone();
         let drain = async {
             while self.telegram.is_some() {
-                let queued = async { ledger.as_ref()?.read().await.ok()?.queue_length(self.queue).await.ok() }.await;
+                let queued = self.queued_count().await;
+                // While the sender holds its lease, the outcome of its attempt is not recorded yet.
                 if !self.sender.has_lease.get() {
-                    if queued.is_none_or(|(count, _)| count == 0) && self.direct.borrow().is_empty() {
+                    if queued.unwrap_or(0) == 0 && self.direct.borrow().is_empty() {
                         break;
                     }
-                    let held = self.sender.last_trouble.borrow().as_ref().is_some_and(|trouble| trouble.held);
-                    if held
-                        || (give_up == GiveUp::OnAnyFailure
-                            && self.sender.failures.get() + self.sender.file_failures.get() > 0)
-                    {
+                    if self.sender.is_blocked() || (give_up == GiveUp::OnAnyFailure && self.sender.is_failing()) {
                         return false;
                     }
                 }
@@ -94,29 +71,38 @@ impl Outbox {
         timeout(limit, drain).await.unwrap_or(false)
     }
 
-    async fn advance(&self) -> SenderPause {
-        let Some(telegram) = &self.telegram else { return SenderPause::Idle };
+    /// `None` when there is no ledger, or it cannot be read.
+    async fn queued_count(&self) -> Option<u64> {
+        let ledger = self.ledger.borrow().clone()?;
+        let (count, _) = ledger.read().await.ok()?.queue_length(self.queue).await.ok()?;
+        Some(count)
+    }
+
+    /// Makes one attempt to send. Direct messages go before those in the ledger.
+    async fn send_next(&self) -> NextSend {
+        let Some(telegram) = &self.telegram else { return NextSend::Idle };
         let direct = self.direct.borrow().front().cloned();
         if let Some((made_at, message)) = direct {
             let sent = self.deliver(telegram, message, made_at).await;
             if sent.is_ok() {
                 self.direct.borrow_mut().pop_front();
             }
-            return self.pace(sent);
+            return self.note_attempt(sent);
         }
-        let Some(ledger) = self.ledger.borrow().clone() else { return SenderPause::Idle };
-        self.advance_queue(telegram, &ledger).await.unwrap_or_else(|error| {
+        let Some(ledger) = self.ledger.borrow().clone() else { return NextSend::Idle };
+        self.send_from_queue(telegram, &ledger).await.unwrap_or_else(|error| {
             tracing::debug!("the outbox waits for the ledger: {error}");
-            SenderPause::After(Duration::from_secs(1))
+            NextSend::After(Duration::from_secs(1))
         })
     }
 
-    async fn advance_queue(&self, telegram: &TelegramChat, ledger: &Rc<Ledger>) -> Result<SenderPause> {
-        if ledger.read().await?.queue_length(self.queue).await?.0 == 0 {
-            return Ok(SenderPause::Idle);
+    async fn send_from_queue(&self, telegram: &TelegramChat, ledger: &Rc<Ledger>) -> Result<NextSend> {
+        let (count, _) = ledger.read().await?.queue_length(self.queue).await?;
+        if count == 0 {
+            return Ok(NextSend::Idle);
         }
         let Some(lease) = ledger.acquire(Resource::Sender(self.queue)).await? else {
-            return Ok(SenderPause::After(Duration::from_millis(200)));
+            return Ok(NextSend::After(Duration::from_millis(200)));
         };
         self.sender.has_lease.set(true);
         let next = self.send_oldest(telegram, ledger, &lease).await;
@@ -125,42 +111,47 @@ impl Outbox {
         next
     }
 
-    async fn send_oldest(&self, telegram: &TelegramChat, ledger: &Ledger, lease: &Lease) -> Result<SenderPause> {
-        let moved_note = moved_note(&telegram.chat);
-        let mut next = SenderPause::Now;
-        if self.sender.sent.get().is_none() {
-            let moved_to = ledger.read().await?.read_note(&moved_note).await?;
-            self.sender.moved_to.set(self.sender.moved_to.get().or(moved_to));
-            let Some(QueuedItem { id, queued_at, letter }) = oldest(ledger, self.queue, lease).await? else {
+    async fn send_oldest(&self, telegram: &TelegramChat, ledger: &Ledger, lease: &Lease) -> Result<NextSend> {
+        let mut next = NextSend::Now;
+        // If the last message was sent and could not be dequeued, only the write below is repeated.
+        if self.sender.sent_message.get().is_none() {
+            let stored_move = ledger.read().await?.read_note(&moved_note(&telegram.chat)).await?;
+            self.sender.moved_to.set(self.sender.moved_to.get().or(stored_move));
+            let Some(QueuedItem { id, queued_at, item }) = fold_and_peek(ledger, self.queue, lease).await? else {
                 return self.send_oldest_file(telegram, ledger, lease).await;
             };
-            let sent = match letter {
+            let sent = match item {
                 OutboxItem::Message(message) => self.deliver(telegram, message, queued_at).await,
                 OutboxItem::Backlog(backlog) => {
                     self.deliver(telegram, backlog.to_message(queued_at), clock::now()).await
                 }
             };
-            self.sender.sent.set(sent.is_ok().then_some(id));
-            next = self.pace(sent);
+            if sent.is_ok() {
+                self.sender.sent_message.set(Some(id));
+            }
+            next = self.note_attempt(sent);
         }
-        let trouble = self.sender.last_trouble.borrow().clone();
-        let record = async {
-            let mut session = ledger.write_under(lease).await?;
-            if let Some(id) = self.sender.sent.get() {
-                session.dequeue(id).await?;
-            }
-            if let Some(chat) = self.sender.moved_to.get() {
-                session.write_note(&moved_note, &chat).await?;
-            }
-            session.set_send_trouble(self.queue, trouble.as_ref()).await?;
-            session.commit().await
-        };
-        match record.await {
-            Ok(()) => self.sender.sent.set(None),
-            Err(error) if matches!(next, SenderPause::Now) => return Err(error),
+        match self.store_attempt(telegram, ledger, lease).await {
+            Ok(()) => self.sender.sent_message.set(None),
+            Err(error) if matches!(next, NextSend::Now) => return Err(error),
+            // The pause after Telegram's refusal holds, whether or not the ledger took note of it.
             Err(_) => {}
         }
         Ok(next)
+    }
+
+    /// Dequeues the message if it was sent, and stores the chat's new id and the last trouble.
+    async fn store_attempt(&self, telegram: &TelegramChat, ledger: &Ledger, lease: &Lease) -> Result<()> {
+        let trouble = self.sender.last_trouble.borrow().clone();
+        let mut session = ledger.write_under(lease).await?;
+        if let Some(id) = self.sender.sent_message.get() {
+            session.dequeue(id).await?;
+        }
+        if let Some(chat) = self.sender.moved_to.get() {
+            session.write_note(&moved_note(&telegram.chat), &chat).await?;
+        }
+        session.set_send_trouble(self.queue, trouble.as_ref()).await?;
+        session.commit().await
     }
 
     /// Sends the message, in plainer and shorter forms if Telegram refuses it for its content.
@@ -188,7 +179,7 @@ impl Outbox {
         ];
         let mut answer = String::new();
         for (form, markup) in forms {
-            match telegram.bot.send(&self.chat(telegram), form, markup).await {
+            match telegram.bot.send(&self.sender.chat(telegram), form, markup).await {
                 Err(TelegramError::Content(refusal)) => {
                     tracing::warn!("Telegram refused a message ({refusal}); sending it in a plainer form");
                     answer = refusal;
@@ -202,35 +193,32 @@ impl Outbox {
                 other => return other,
             }
         }
-        // What refuses even fixed words is not about content.
+        // Even the fixed text was refused, so the fault is with the chat and not with the message.
         Err(TelegramError::Chat { answer, fix: "check TELEGRAM_CHAT_ID and the bot's rights in that chat" })
     }
 
-    pub(super) fn chat(&self, telegram: &TelegramChat) -> String {
-        self.sender.moved_to.get().map_or_else(|| telegram.chat.clone(), |chat| chat.to_string())
-    }
-
-    fn pace(&self, sent: std::result::Result<(), TelegramError>) -> SenderPause {
+    /// Updates the sender's state after an attempt at a message, and decides when the next is made.
+    fn note_attempt(&self, sent: std::result::Result<(), TelegramError>) -> NextSend {
         let Err(error) = sent else {
-            self.sender.failures.set(0);
+            self.sender.message_failures.set(0);
             self.sender.last_trouble.take();
-            return SenderPause::Now;
+            return NextSend::Now;
         };
         if let TelegramError::Migrated(chat) = error
-            && self.sender.moved_to.replace(Some(chat)) != Some(chat)
+            && self.sender.follow_move(chat)
         {
             tracing::warn!("{error}; etld writes there from now on, and you can set TELEGRAM_CHAT_ID to it");
-            return SenderPause::Now;
+            return NextSend::Now;
         }
         let trouble = SendTrouble {
-            cause: crate::base::redact::scrub(&error.to_string()).into_owned(),
+            cause: redact::scrub(&error.to_string()).into_owned(),
             held: matches!(error, TelegramError::Chat { .. }),
         };
         if self.sender.last_trouble.replace(Some(trouble.clone())) != Some(trouble) {
             tracing::warn!("a message stays queued: {error}");
         }
-        let failures = self.sender.failures.replace(self.sender.failures.get() + 1);
-        SenderPause::After(match error {
+        let failures = self.sender.message_failures.replace(self.sender.message_failures.get() + 1);
+        NextSend::After(match error {
             TelegramError::Wait(pause) => pause,
             _ => backoff(failures),
         })
@@ -242,37 +230,37 @@ pub fn moved_note(chat: &str) -> String {
     format!("chat {chat}")
 }
 
-pub fn backoff(earlier_failures: u32) -> Duration {
-    LONGEST_PAUSE.min(Duration::from_secs(1 << earlier_failures.min(10)))
-}
-
-/// The oldest letter, after folding a backlog into it. That also bounds a queue that is held.
-async fn oldest(ledger: &Ledger, queue: Queue, lease: &Lease) -> Result<Option<QueuedItem>> {
+/// The oldest item. A long queue of alerts is first folded into one backlog, which also keeps it from
+/// growing without end while nothing can be sent.
+async fn fold_and_peek(ledger: &Ledger, queue: Queue, lease: &Lease) -> Result<Option<QueuedItem<OutboxItem>>> {
+    if queue != Queue::ALERTS {
+        return Ok(ledger.read().await?.queued(queue, 1).await?.pop());
+    }
     loop {
-        let queued = ledger.read().await?.queued(queue, if queue == Queue::ALERTS { FOLD_AT_ONCE } else { 1 }).await?;
-        let Some(first) = queued.first() else { return Ok(None) };
-        let (id, late) = (first.id, clock::between(first.queued_at, clock::now()) >= LATE);
-        // A digest that is still waiting takes in whatever has come since.
-        let enough = match first.letter {
+        let queued = ledger.read().await?.queued(queue, FOLD_BATCH).await?;
+        let Some(oldest) = queued.first() else { return Ok(None) };
+        let fold_length = match oldest.item {
+            // A backlog that is still waiting takes in whatever has come since.
             OutboxItem::Backlog(_) => 2,
-            _ if late => FOLD_LATE,
-            _ => FOLD_ANY,
+            OutboxItem::Message(_) if clock::between(oldest.queued_at, clock::now()) >= LATE => FOLD_LENGTH_IF_LATE,
+            OutboxItem::Message(_) => FOLD_LENGTH,
         };
-        if queued.len() < enough {
+        if queued.len() < fold_length {
             return Ok(queued.into_iter().next());
         }
+        let oldest_id = oldest.id;
         let mut session = ledger.write_under(lease).await?;
         let mut backlog = Backlog::default();
-        for letter in queued {
-            backlog.append(match letter.letter {
+        for QueuedItem { id, item, .. } in queued {
+            backlog.append(match item {
                 OutboxItem::Message(message) => message.into(),
                 OutboxItem::Backlog(backlog) => backlog,
             });
-            if letter.id != id {
-                session.dequeue(letter.id).await?;
+            if id != oldest_id {
+                session.dequeue(id).await?;
             }
         }
-        session.rewrite_letter(id, &OutboxItem::Backlog(backlog)).await?;
+        session.replace_queued(oldest_id, &OutboxItem::Backlog(backlog)).await?;
         session.commit().await?;
     }
 }
