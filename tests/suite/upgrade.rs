@@ -6,6 +6,7 @@
 
 mod configs;
 mod installation;
+mod migration;
 
 use std::fs;
 use std::path::Path;

@@ -132,8 +132,8 @@ impl Installation {
 }
 
 /// An upgrade leaves a project where it is, but a sandbox is somewhere else each time. So the paths that
-/// format 1 stores are changed to those that it would have stored here. Nothing else in these tests
-/// names one of etld's own tables, and this only ever sees them in format 1.
+/// format 1 stores are changed to those that it would have stored here. This names etld's own tables,
+/// but only ever sees them in format 1.
 fn relocate_sqlite(sandbox: &Sandbox) {
     let folder = sandbox.path("").display().to_string();
     sandbox.database.query(&format!("UPDATE _etld_files SET path = replace(path, '{OLD_FOLDER}', '{folder}')"));
