@@ -1,6 +1,7 @@
 //! One scrubbed line per event, on stderr and in the optional log file, and the panic hook.
 //!
-//! A failed write is ignored: a closed console must not end the process.
+//! `ETLD_LOG` chooses the events; see [`LogFilter`]. A failed write is ignored, as a closed console
+//! must not end the process.
 
 use std::fmt::Write as _;
 use std::io::Write;
@@ -14,7 +15,7 @@ use indicatif::ProgressBar;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber, span};
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
@@ -51,7 +52,7 @@ pub fn init_forwarding(forward: impl Fn(Level, String) + Send + Sync + 'static) 
     install(move |level, fields| forward(level, message_of(fields)));
 }
 
-/// Keeps log lines from running through a progress bar.
+/// Has log lines printed above this progress bar, and not through it.
 pub fn keep_below(bar: &ProgressBar) {
     let _ = BAR.set(bar.clone());
 }
@@ -64,7 +65,7 @@ pub fn visible_bar() -> Option<&'static ProgressBar> {
 /// Also logs to `path` from here on, or stops doing so.
 pub fn set_file(path: Option<&Path>) -> std::io::Result<()> {
     if let Some(path) = path {
-        // The library panics or stays quiet where these fail.
+        // If the folder or the file cannot be made, `FileRotate` panics or drops the lines. So try both first.
         std::fs::create_dir_all(path.parent().unwrap_or(path))?;
         std::fs::File::options().create(true).append(true).open(path)?;
     }
@@ -85,19 +86,49 @@ pub fn hook_panics(observe: impl Fn(String) + Send + Sync + 'static) {
 }
 
 fn install(emit: impl Fn(Level, Fields) + Send + Sync + 'static) {
-    let base = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::ERROR);
-    let asked =
-        std::env::var("ETLD_LOG").ok().filter(|filter| !filter.is_empty()).map(|filter| filter.parse::<Targets>());
-    let filter = match &asked {
-        Some(Ok(asked)) => {
-            base.with_default(asked.default_level().unwrap_or(LevelFilter::INFO)).with_targets(asked.clone())
-        }
-        _ => base,
-    };
+    let setting = std::env::var("ETLD_LOG").unwrap_or_default();
+    let asked = if setting.is_empty() { Ok(Targets::new()) } else { setting.parse() };
+    let filter = LogFilter::new(asked.as_ref().unwrap_or(&Targets::new()));
+    let most_verbose = filter.most_verbose();
+    let filter = filter_fn(move |site| filter.enables(site.target(), *site.level())).with_max_level_hint(most_verbose);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(filter).with(LogLayer(emit)));
-    if let Some(Err(error)) = asked {
+    if let Err(error) = asked {
         tracing::warn!("ETLD_LOG is ignored: {error}");
     }
+}
+
+/// The directives of `ETLD_LOG`. `etld::NAME` selects the module NAME wherever it lies in the tree,
+/// so `etld::outbox` and `etld::notify::outbox` are the same. Other targets are prefixes, as usual.
+struct LogFilter(Targets);
+
+impl LogFilter {
+    fn new(asked: &Targets) -> Self {
+        let defaults = Targets::new()
+            .with_default(asked.default_level().unwrap_or(LevelFilter::INFO))
+            .with_target("sqlx", Level::ERROR);
+        Self(defaults.with_targets(asked.clone()))
+    }
+
+    fn most_verbose(&self) -> LevelFilter {
+        self.0.iter().map(|(_, level)| level).chain(self.0.default_level()).max().unwrap_or(LevelFilter::INFO)
+    }
+
+    fn enables(&self, target: &str, level: Level) -> bool {
+        let matching = self.0.iter().filter_map(|(directive, limit)| Some((specificity(directive, target)?, limit)));
+        match matching.max_by_key(|(specificity, _)| *specificity) {
+            Some((_, limit)) => level <= limit,
+            None => self.0.would_enable(target, &level),
+        }
+    }
+}
+
+/// If `directive` names a module on the path `target`: how deep that module is, and then how much
+/// of its path the directive spells out. The greater pair is the more specific.
+fn specificity(directive: &str, target: &str) -> Option<(usize, usize)> {
+    let wanted: Vec<&str> = directive.strip_prefix("etld::")?.split("::").collect();
+    let path: Vec<&str> = target.strip_prefix("etld::")?.split("::").collect();
+    let start = path.windows(wanted.len()).rposition(|modules| modules == wanted)?;
+    Some((start + wanted.len(), wanted.len()))
 }
 
 /// Gathers the fields of an event and of the spans around it.
@@ -109,7 +140,7 @@ where
     F: Fn(Level, Fields) + 'static,
 {
     fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
-        let mut fields = Scrubbed::default();
+        let mut fields = ScrubbedFields::default();
         attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
             span.extensions_mut().insert(fields);
@@ -117,9 +148,9 @@ where
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let mut fields = Scrubbed::default();
+        let mut fields = ScrubbedFields::default();
         for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
-            fields.0.extend(span.extensions().get::<Scrubbed>().into_iter().flat_map(|own| own.0.clone()));
+            fields.0.extend(span.extensions().get::<ScrubbedFields>().into_iter().flat_map(|own| own.0.clone()));
         }
         event.record(&mut fields);
         (self.0)(*event.metadata().level(), fields.0);
@@ -127,9 +158,9 @@ where
 }
 
 #[derive(Default)]
-struct Scrubbed(Fields);
+struct ScrubbedFields(Fields);
 
-impl Visit for Scrubbed {
+impl Visit for ScrubbedFields {
     fn record_i64(&mut self, field: &Field, value: i64) {
         self.0.insert(field.name().to_owned(), value.into());
     }
@@ -174,5 +205,37 @@ fn plain(value: Value) -> String {
     match value {
         Value::String(text) => text,
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directive_selects_its_module_wherever_it_lies_and_the_most_specific_wins() {
+        let sender = "etld::notify::outbox::sender";
+        let cases = [
+            ("warn,etld::outbox=debug", sender, Level::DEBUG),
+            ("warn,etld::outbox::sender=debug", sender, Level::DEBUG),
+            ("warn,etld::notify::outbox=debug", sender, Level::DEBUG),
+            ("warn,etld=debug", sender, Level::DEBUG),
+            ("warn,etld::outbox=debug", "etld::engine::daemon", Level::WARN),
+            ("warn,etld::box=debug", sender, Level::WARN),
+            ("warn,etld::outbox=debug", "other::outbox", Level::WARN),
+            ("etld=trace,etld::outbox=error", sender, Level::ERROR),
+            ("etld::sender=error,etld::notify::outbox=debug", sender, Level::ERROR),
+            ("etld::notify::outbox=debug,etld::outbox=error", sender, Level::DEBUG),
+            ("etld::outbox=debug", "etld::engine", Level::INFO),
+            ("debug", "sqlx::query", Level::ERROR),
+            ("sqlx=debug", "sqlx::query", Level::DEBUG),
+        ];
+        for (setting, target, expected) in cases {
+            let filter = LogFilter::new(&setting.parse().unwrap());
+            let levels = [Level::TRACE, Level::DEBUG, Level::INFO, Level::WARN, Level::ERROR];
+            let most_verbose = levels.into_iter().find(|level| filter.enables(target, *level));
+            assert_eq!(most_verbose, Some(expected), "{target} with {setting}");
+            assert!(expected <= filter.most_verbose(), "{setting}");
+        }
     }
 }
