@@ -15,13 +15,13 @@ pub fn between(start: Timestamp, end: Timestamp) -> Duration {
     (end - start).to_std().unwrap_or_default()
 }
 
-pub fn rfc3339(instant: Timestamp) -> String {
-    instant.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+pub fn rfc3339(time: Timestamp) -> String {
+    time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
 }
 
-/// An instant for people to read.
-pub fn readable(instant: Timestamp) -> String {
-    instant.format("%Y-%m-%d %H:%M:%S UTC").to_string()
+/// A time for people to read.
+pub fn readable(time: Timestamp) -> String {
+    time.format("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
 /// An ISO 8601 date or time, in UTC if it has an offset.

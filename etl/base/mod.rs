@@ -1,5 +1,5 @@
-//! What every other folder builds on: time, text, secrets, logging, the operating system and HTTP.
-//! Nothing here knows what a pipeline or a table is.
+//! What every other folder builds on: time, text, secrets, logging, templates, the operating system and HTTP,
+//! and the few types that they all pass around: `Message`, `StepError` and `Location`.
 
 pub mod clock;
 pub mod faults;

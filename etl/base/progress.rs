@@ -14,6 +14,7 @@ pub fn reached(bytes: u64, total: u64) {
     }
 }
 
+/// Holds when progress was last logged.
 pub struct Ticker(Instant);
 
 impl Ticker {
@@ -21,6 +22,7 @@ impl Ticker {
         Self(Instant::now())
     }
 
+    /// Shows how much is `done` on the bar. With no bar, logs it at most every `LOG_EVERY`.
     pub fn say(&mut self, done: impl FnOnce() -> String) {
         if let Some(bar) = logging::visible_bar() {
             bar.set_message(done());

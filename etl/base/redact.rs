@@ -22,7 +22,7 @@ static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
 /// Marks a value as secret, also as it is spelled in a URL or in JSON.
 pub fn register(secret: &str) {
     let mut secrets = SECRETS.write().unwrap_or_else(PoisonError::into_inner);
-    // Output is scrubbed a line at a time.
+    // Output is scrubbed a line at a time, so each line of a secret must be recognised on its own.
     for line in secret.lines().map(str::trim) {
         let json = serde_json::Value::from(line).to_string();
         for spelling in [line, &percent_encode(line), &json[1..json.len() - 1]] {
@@ -37,11 +37,13 @@ pub fn register(secret: &str) {
 pub fn register_url_passwords(text: &str) {
     for password in url_passwords(text).map(|span| &text[span]) {
         let decoded = percent_encoding::percent_decode_str(password).decode_utf8_lossy();
-        // `postgres://postgres:postgres@…` must not mask that word everywhere.
+        // A short value of a parameter such as `sort_key=name` is likely an ordinary word.
         let is_word = text.contains(&format!("={password}"))
             && !text.contains(&format!("password={password}"))
             && password.len() < SHORTEST_PARAMETER;
-        if text.matches(password).count() == 1 && !is_word {
+        // So is a password that the text repeats, as in `postgres://postgres:postgres@…`.
+        let is_repeated = text.matches(password).count() != 1;
+        if !is_word && !is_repeated {
             register(password);
             register(&decoded);
         }
@@ -56,7 +58,7 @@ pub fn register_environment() {
             register(&value);
         }
         register_url_passwords(&value);
-        // As in `host=db password=…`.
+        // A connection string that is no URL, as in `host=db password=…`.
         let pairs = value.split([' ', ';']).filter_map(|pair| pair.split_once('='));
         pairs
             .filter(|(name, _)| ["password", "pwd"].contains(&name.to_lowercase().as_str()))
@@ -116,27 +118,35 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     }
 }
 
+/// Where the URLs in `text` have a password, or the value of a parameter that is named like a key.
 fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     memchr::memmem::find_iter(text.as_bytes(), "://").flat_map(|scheme_end| {
         let start = scheme_end + 3;
         let url = text[start..].split([' ', '\n', '\t', '"']).next().unwrap_or_default();
         let url = url.split("://").next().unwrap_or_default();
-        let authority = url.split('/').next().unwrap_or_default();
-        let in_authority = authority.rfind('@').and_then(|at| Some(authority[..at].find(':')? + 1..at));
-        let query = url.find('?').map_or(url.len(), |mark| mark + 1);
-        let in_query =
-            url[query..].split('&').scan(query, |at, pair| Some((std::mem::replace(at, *at + pair.len() + 1), pair)));
-        let in_query = in_query.filter_map(|(at, pair)| {
-            let (name, value) = pair.split_once('=')?;
-            let value = value.trim_end_matches([')', '\'', ',', '>']);
-            is_secret_name(name).then(|| at + name.len() + 1..at + name.len() + 1 + value.len())
-        });
-        // A placeholder stands for a secret, and is none.
-        let spans = in_authority
-            .into_iter()
-            .chain(in_query)
-            .filter(move |span| !span.is_empty() && !url[span.clone()].starts_with("{{"));
+        let spans = password_in_authority(url).into_iter().chain(secrets_in_query(url));
+        // `{{ env.PASSWORD }}` only names a secret, so it stays readable.
+        let spans = spans.filter(move |span| !span.is_empty() && !url[span.clone()].starts_with("{{"));
         spans.map(move |span| start + span.start..start + span.end)
+    })
+}
+
+/// `url` starts after its `://`.
+fn password_in_authority(url: &str) -> Option<Range<usize>> {
+    let end = url.split('/').next()?.rfind('@')?;
+    Some(url[..end].find(':')? + 1..end)
+}
+
+fn secrets_in_query(url: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut next_pair = url.find('?').map_or(url.len(), |mark| mark + 1);
+    url[next_pair..].split('&').filter_map(move |pair| {
+        let pair_start = next_pair;
+        next_pair += pair.len() + 1;
+        let (name, value) = pair.split_once('=')?;
+        // In a sentence, a URL may have punctuation right after it.
+        let value = value.trim_end_matches([')', '\'', ',', '>']);
+        let start = pair_start + name.len() + 1;
+        is_secret_name(name).then(|| start..start + value.len())
     })
 }
 

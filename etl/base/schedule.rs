@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::{self, Timestamp};
 
 pub const DEFAULT: &str = "5 0 * * *";
+/// Where [`Schedule::count`] gives up.
 pub const MOST_COUNTED: usize = 10_000;
 const MANUAL: &str = "manual";
 
@@ -32,6 +33,7 @@ impl Schedule {
         Ok(schedule)
     }
 
+    /// Checks the syntax only, so the result does not depend on the clock.
     fn read(expression: &str, zone: Tz) -> Result<Self, String> {
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ");
         let parser = CronParser::builder()
@@ -65,13 +67,15 @@ impl Schedule {
     /// The first slot later than `instant`.
     pub fn after(&self, instant: Timestamp) -> Option<Timestamp> {
         let start = instant.with_nanosecond(0)?.with_timezone(&self.zone);
-        self.cron.as_ref()?.find_next_occurrence(&start, false).ok().map(|slot| slot.to_utc())
+        let inclusive = false;
+        self.cron.as_ref()?.find_next_occurrence(&start, inclusive).ok().map(|slot| slot.to_utc())
     }
 
     /// The last slot that is not later than `instant`.
     pub fn at_or_before(&self, instant: Timestamp) -> Option<Timestamp> {
         let start = instant.with_nanosecond(0)?.with_timezone(&self.zone);
-        self.cron.as_ref()?.find_previous_occurrence(&start, true).ok().map(|slot| slot.to_utc())
+        let inclusive = true;
+        self.cron.as_ref()?.find_previous_occurrence(&start, inclusive).ok().map(|slot| slot.to_utc())
     }
 
     pub fn before(&self, instant: Timestamp) -> Option<Timestamp> {
@@ -82,7 +86,7 @@ impl Schedule {
         std::iter::successors(self.after(instant), |slot| self.after(*slot))
     }
 
-    /// How many slots there are from `first` to `last`, unless that would take long to find out.
+    /// How many slots there are from `first` to `last`, or `None` if more than `MOST_COUNTED`.
     pub fn count(&self, first: Timestamp, last: Timestamp) -> Option<u64> {
         let count = 1 + self.slots_after(first).take_while(|slot| *slot <= last).take(MOST_COUNTED).count();
         (count <= MOST_COUNTED).then_some(count as u64)
@@ -115,7 +119,7 @@ impl Schedule {
         self.local(slot).to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
     }
 
-    /// A slot as short as is still clear at `now`, such as `Sun 00:05 UTC`.
+    /// A slot such as `Sun 00:05 UTC`, with a date for the weekday if it is six days or more from `now`.
     pub fn readable(&self, slot: Timestamp, now: Timestamp) -> String {
         let day = if (slot - now).abs() < TimeDelta::days(6) { "%a" } else { "%Y-%m-%d" };
         let time = if slot.second() == 0 { "%H:%M" } else { "%H:%M:%S" };

@@ -1,6 +1,6 @@
 //! How an attempt at a step fails, and whether another attempt is worth making.
 
-use super::http::FetchError;
+use super::http::{self, FetchError};
 
 /// Why an attempt did not succeed. The text goes into the log and the summary.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
@@ -26,7 +26,8 @@ impl From<reqwest::Error> for StepError {
     fn from(error: reqwest::Error) -> Self {
         let refused =
             error.status().is_some_and(|status| status.is_client_error() && !matches!(status.as_u16(), 408 | 429));
-        let outcome = if refused || error.is_builder() { Self::Abort } else { Self::Retryable };
-        outcome(crate::base::http::describe(error))
+        let is_permanent = refused || error.is_builder();
+        let cause = http::describe(error);
+        if is_permanent { Self::Abort(cause) } else { Self::Retryable(cause) }
     }
 }

@@ -78,7 +78,8 @@ impl Template {
         self.render_with(value_of, |_, value| value)
     }
 
-    /// Percent-encodes each value, but for one that supplies the URL's start or its host.
+    /// Percent-encodes the values in a URL's credentials, path and query. One that supplies the
+    /// URL's start or its host is left as it is.
     pub(crate) fn render_url(&self, value_of: &dyn Fn(&str) -> String) -> String {
         let literals = self.0.iter().filter_map(|piece| match piece {
             Piece::Text(text) => Some(text.as_str()),

@@ -51,14 +51,14 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     text
 }
 
-/// The candidate that `typed` is most likely a slip for.
+/// The candidate that `typed` is most likely a misspelling of.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let scored = candidates.into_iter().map(|known| (strsim::jaro_winkler(&typed, &known.to_lowercase()), known));
     scored.filter(|(score, _)| *score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
 }
 
-/// The likely meaning of `typed`, or else every choice.
+/// Advice for an unknown name: the choice that was likely meant, or else a list of them all.
 pub fn suggest<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<&str> = choices.into_iter().collect();
     match closest(typed, choices.iter().copied()) {

@@ -1,22 +1,31 @@
 //! A database's error in its own words, and whether trying again can help.
 
+use rusqlite::ffi::{SQLITE_BUSY, SQLITE_LOCKED};
+
 use crate::base::{StepError, text};
 
 /// An error from SQLite or PostgreSQL. With `?` it becomes the right [`StepError`](crate::StepError).
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
 pub struct DatabaseError {
-    cause: String,
+    headline: String,
+    /// What follows the headline, such as PostgreSQL's DETAIL and HINT.
+    details: Vec<String>,
     transient: bool,
 }
 
 impl DatabaseError {
     pub(crate) fn permanent(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), transient: false }
+        Self { headline: cause.into(), details: Vec::new(), transient: false }
     }
 
     pub(crate) fn transient(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), transient: true }
+        Self { headline: cause.into(), details: Vec::new(), transient: true }
+    }
+
+    /// Adds text that is shown after the headline, and is no part of it.
+    pub(crate) fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.details.push(detail.into());
+        self
     }
 
     /// Whether the cause is a lock or a lost connection.
@@ -24,19 +33,28 @@ impl DatabaseError {
         self.transient
     }
 
-    /// The cause without PostgreSQL's detail, which can quote a row.
+    /// The cause without its details, which can quote a row.
     pub(crate) fn headline(&self) -> &str {
-        self.cause.split("; ").next().unwrap_or_default()
+        &self.headline
     }
 
-    /// The same error, after what was being done.
+    /// The same error, with what was being done in front of it.
     pub(crate) fn during(self, activity: impl std::fmt::Display) -> Self {
-        Self { cause: format!("{activity}: {}", self.cause), ..self }
+        Self { headline: format!("{activity}: {}", self.headline), ..self }
     }
 
     fn from_sqlite(extended_code: i32, cause: String) -> Self {
-        let (busy, locked) = (5, 6);
-        Self { cause, transient: [busy, locked].contains(&(extended_code & 0xff)) }
+        match extended_code & 0xff {
+            SQLITE_BUSY | SQLITE_LOCKED => Self::transient(cause),
+            _ => Self::permanent(cause),
+        }
+    }
+}
+
+impl std::fmt::Display for DatabaseError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.headline)?;
+        self.details.iter().try_for_each(|detail| write!(formatter, "; {detail}"))
     }
 }
 
@@ -50,7 +68,7 @@ impl From<sqlx::Error> for DatabaseError {
     fn from(error: sqlx::Error) -> Self {
         let sqlx::Error::Database(refusal) = &error else {
             let transient = matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed);
-            return Self { cause: text::causes(&error), transient };
+            return Self { headline: text::causes(&error), details: Vec::new(), transient };
         };
         let Some(postgres) = refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() else {
             let code = refusal.code().and_then(|code| code.parse().ok());
@@ -58,8 +76,8 @@ impl From<sqlx::Error> for DatabaseError {
         };
         // A lost connection, a deadlock or serialisation failure, no free connection, a lock, a restart.
         let transient = ["08", "40", "53300", "55P03", "57P"].iter().any(|class| postgres.code().starts_with(class));
-        let parts = [Some(postgres.message()), postgres.detail(), postgres.hint()];
-        Self { cause: parts.into_iter().flatten().collect::<Vec<_>>().join("; "), transient }
+        let details = [postgres.detail(), postgres.hint()].into_iter().flatten().map(String::from).collect();
+        Self { headline: postgres.message().to_owned(), details, transient }
     }
 }
 

@@ -9,7 +9,7 @@ use super::receipts::Receipt;
 use super::{Database, DatabaseError, Result};
 use crate::base::Location;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Fence {
     marker: Receipt,
@@ -24,6 +24,7 @@ impl Fence {
         Self { connection_name: format!("etld run {} {}", receipt.run_id, &hash.to_hex()[..16]), marker }
     }
 
+    /// Names the attempt's connection, and fails if the attempt has been revoked.
     pub async fn enter(&self, database: &mut Database) -> Result<()> {
         if database.is_postgres() {
             database
@@ -36,15 +37,16 @@ impl Fence {
         Ok(())
     }
 
+    /// Once this returns, the attempt can commit nothing more.
     pub async fn revoke(&self, location: &Location) -> Result<()> {
-        let mut database = Database::open(location, PATIENCE).await?;
-        let end_them = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1";
-        // Also beforehand, as a frozen attempt may hold the very lock that the marker needs.
-        database.execute(end_them, &[(&self.connection_name).into()]).await?;
+        let mut database = Database::open(location, LOCK_TIMEOUT).await?;
+        let terminate = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1";
+        // A frozen attempt may hold the lock that writing the marker needs, so its connections are ended first too.
+        database.execute(terminate, &[(&self.connection_name).into()]).await?;
         if self.marker.begin::<()>(&mut database).await?.is_none() {
             self.marker.commit(&mut database, &()).await?;
         }
-        database.execute(end_them, &[(&self.connection_name).into()]).await?;
+        database.execute(terminate, &[(&self.connection_name).into()]).await?;
         database.close().await;
         Ok(())
     }

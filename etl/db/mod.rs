@@ -1,4 +1,7 @@
 //! One API over SQLite and PostgreSQL: connections, the user's SQL, receipts, and in `write` the bulk writer.
+//!
+//! `sqlite` and `postgres` connect and convert values. Where the SQL itself differs, the method that
+//! runs it branches on the backend.
 
 mod error;
 mod fence;
@@ -99,6 +102,16 @@ impl Database {
         })
     }
 
+    /// Like [`query`](Self::query), for a statement with `N` columns, so that a pattern can name them.
+    pub(crate) async fn query_columns<const N: usize>(
+        &mut self,
+        sql: &str,
+        parameters: &[Value],
+    ) -> Result<Vec<[Value; N]>> {
+        let rows = self.query(sql, parameters).await?;
+        Ok(rows.into_iter().map(|row| row.try_into().expect("the statement selects N columns")).collect())
+    }
+
     /// The first value of the first row, or NULL.
     pub(crate) async fn scalar(&mut self, sql: &str, parameters: &[Value]) -> Result<Value> {
         Ok(self.query(sql, parameters).await?.into_iter().flatten().next().unwrap_or(Value::Null))
@@ -114,7 +127,7 @@ impl Database {
         Ok(())
     }
 
-    /// Runs a statement that the user wrote, keeping at most `limit` of its rows and showing `each` all.
+    /// Runs a statement that the user wrote. It keeps the first `limit` rows, and calls `each` with every row.
     pub(crate) async fn run(
         &mut self,
         statement: &Statement,
@@ -129,11 +142,13 @@ impl Database {
                 rows.columns = columns.to_vec();
             }
             rows.total += 1;
-            rows.first.extend((rows.first.len() < limit).then_some(row));
+            if rows.first.len() < limit {
+                rows.first.push(row);
+            }
             Ok::<_, DatabaseError>(())
         };
         let changed = self.for_each_row(statement, value_of, keep).await?;
-        // SQLite repeats the last count after a statement that only reads.
+        // After a statement that only reads, SQLite reports the count of the last one that wrote.
         let only_read = !statement.changes_rows() || (statement.verb() == "with" && rows.total > 0);
         Ok(QueryResult { changed: if only_read { 0 } else { changed }, ..rows })
     }
@@ -145,8 +160,9 @@ impl Database {
         value_of: &(dyn Fn(&str) -> Value + Sync),
         mut take: impl FnMut(&[String], Vec<Value>) -> std::result::Result<(), E>,
     ) -> std::result::Result<u64, E> {
-        let (mut affected, mut columns) = (0, Vec::new());
-        macro_rules! follow {
+        let mut affected = 0;
+        let mut columns = Vec::new();
+        macro_rules! read_rows {
             ($stream:expr, $driver:ident) => {{
                 let mut stream = $stream;
                 while let Some(item) = stream.try_next().await.map_err(DatabaseError::from)? {
@@ -165,12 +181,13 @@ impl Database {
         match &mut self.backend {
             Backend::Sqlite(connection) => {
                 let (sql, parameters) = statement.with_bound_values(value_of);
-                follow!(connection.fetch_many(sqlite::bind(&sql, &parameters)), sqlite);
+                read_rows!(connection.fetch_many(sqlite::bind(&sql, &parameters)), sqlite);
             }
-            // Only a statement with no binds can define a view, and returns every type as exact text.
+            // Values go in as literals: with bound parameters PostgreSQL cannot define a view, and
+            // answers in binary. With none, it returns every type as exact text.
             Backend::Postgres(connection) => {
                 let sql = statement.with_literal_values(value_of);
-                follow!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), postgres);
+                read_rows!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), postgres);
             }
         }
         Ok(affected)
@@ -190,7 +207,8 @@ impl Database {
     /// By default SQLite takes a misspelt name in double quotes for a string, and the query goes on.
     pub(crate) async fn refuse_quoted_strings(&mut self) -> Result<()> {
         if !self.is_postgres() {
-            self.with_sqlite(|raw| raw.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false))
+            let allowed = false;
+            self.with_sqlite(|raw| raw.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, allowed))
                 .await?;
         }
         Ok(())
@@ -226,7 +244,8 @@ impl Database {
         matches!(self.backend, Backend::Postgres(_))
     }
 
-    /// Holds the lock called `name` until the transaction ends. A SQLite writer already has them all.
+    /// Holds the lock called `name` until the transaction ends. On SQLite this does nothing,
+    /// as a write transaction already shuts out every other writer.
     pub(crate) async fn lock(&mut self, name: &str) -> Result<()> {
         if self.is_postgres() {
             self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", &[format!("etld {name}").into()])
@@ -270,9 +289,9 @@ pub(crate) fn quote_name(name: &str) -> String {
 
 /// `table` or `schema.table` as SQL. A plain name ignores letter case, as it does in a query.
 pub(crate) fn quote_table(name: &str) -> String {
-    let quote = |part: &str| match part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        true => quote_name(&part.to_ascii_lowercase()),
-        false => quote_name(part.trim_matches('"')),
+    let quote = |part: &str| {
+        let is_plain = part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if is_plain { quote_name(&part.to_ascii_lowercase()) } else { quote_name(part.trim_matches('"')) }
     };
     name.split('.').map(quote).collect::<Vec<_>>().join(".")
 }

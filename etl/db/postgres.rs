@@ -24,7 +24,8 @@ pub async fn connect(url: &str, lock_timeout: Duration) -> Result<PgConnection> 
 async fn start_session(url: &str, lock_timeout: Duration) -> Result<PgConnection> {
     let options = PgConnectOptions::from_str(url)?.application_name("etld").disable_statement_logging();
     let mut connection = options.connect().await?;
-    // The second setting ends the query of a step that was killed. It exists from PostgreSQL 14 on.
+    // With `client_connection_check_interval`, which exists from PostgreSQL 14 on, the server ends
+    // the query of a step that was killed.
     let settings = format!(
         "SET lock_timeout = {}; SELECT set_config('client_connection_check_interval', '1000', false) \
          WHERE current_setting('client_connection_check_interval', true) IS NOT NULL",
@@ -67,8 +68,8 @@ impl sqlx::Encode<'_, Postgres> for UntypedNull {
 }
 
 pub fn bind<'q>(sql: &str, parameters: &[Value]) -> Query<'q, Postgres, PgArguments> {
-    // Statements are cached by their text, with the types of their first use. Naming the types
-    // in it keeps, say, an integer's bytes from being read as the float that came before.
+    // sqlx caches a statement by its text, with the parameter types of its first use. A later integer
+    // would then be read as, say, a float. A comment that lists the types keeps such statements apart.
     let types: String = parameters.iter().map(type_letter).collect();
     let sql = AssertSqlSafe(format!("/*{types}*/{sql}"));
     parameters.iter().fold(sqlx::query(sql), |query, value| match value {
@@ -122,8 +123,8 @@ fn decode_cell(row: &PgRow, index: usize) -> Result<Value> {
         "TEXT" | "VARCHAR" | "CHAR" | "NAME" | "JSON" => Value::Text(text()?),
         _ if as_text => Value::Text(text()?),
         other => {
-            let cause = format!("column {} is of type {other}; cast it, as in CAST(x AS TEXT)", index + 1);
-            return Err(DatabaseError::permanent(cause));
+            let cause = format!("column {} is of type {other}", index + 1);
+            return Err(DatabaseError::permanent(cause).with_detail("cast it, as in CAST(x AS TEXT)"));
         }
     })
 }

@@ -26,16 +26,16 @@ pub struct Receipt {
 
 impl Receipt {
     /// Starts the transaction that will hold this receipt. If an earlier attempt committed it,
-    /// starts none and returns what that attempt noted.
+    /// starts none and returns the detail that it stored.
     pub async fn begin<T: DeserializeOwned>(&self, database: &mut Database) -> Result<Option<T>> {
         database.begin().await?;
-        // The commit of an attempt that was killed may still be on its way.
+        // A killed attempt may have sent a COMMIT that the server is still carrying out. The lock waits for it.
         database.lock(&format!("{} {}", self.run, self.part)).await?;
-        let noted = self.find(database).await?;
-        if noted.is_some() {
+        let earlier = self.find(database).await?;
+        if earlier.is_some() {
             database.rollback().await?;
         }
-        Ok(noted)
+        Ok(earlier)
     }
 
     /// Writes the receipt, with `detail` for a repeated attempt to find, and commits.
@@ -54,6 +54,7 @@ impl Receipt {
         database.commit().await
     }
 
+    /// The detail that was stored with this receipt, if it has been committed.
     pub async fn find<T: DeserializeOwned>(&self, database: &mut Database) -> Result<Option<T>> {
         if !database.has_table(TABLE).await? {
             return Ok(None);

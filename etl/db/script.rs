@@ -31,16 +31,17 @@ impl Script {
     pub fn parse(source: &str, known: &[&str]) -> Result<Self, String> {
         let mut statements = Vec::new();
         let mut current = Statement::default();
-        let mut body = Nesting::default();
-        let (mut at, mut line) = (0, 1);
+        let mut nesting = Nesting::default();
+        let mut at = 0;
+        let mut line = 1;
         while at < source.len() {
             let (token, length) = next_token(source, at).map_err(|cause| format!("line {line}: {cause}"))?;
             let text = &source[at..at + length];
             match token {
                 Token::Blank if current.pieces.is_empty() => {}
-                Token::Semicolon if !body.is_open() => {
-                    statements.extend(Some(std::mem::take(&mut current)).filter(|ended| !ended.pieces.is_empty()));
-                    body = Nesting::default();
+                Token::Semicolon if !nesting.is_open() => {
+                    statements.push(std::mem::take(&mut current));
+                    nesting = Nesting::default();
                 }
                 Token::Parameter(name) if !known.contains(&name) => {
                     return Err(format!(
@@ -55,13 +56,14 @@ impl Script {
                 }
                 _ => {
                     current.append(text, line);
-                    body.see(&token, &mut current.opening);
+                    nesting.advance(&token, &mut current.opening);
                 }
             }
             at += length;
             line += text.matches('\n').count();
         }
-        statements.extend(Some(current).filter(|last| !last.pieces.is_empty()));
+        statements.push(current);
+        statements.retain(|statement| !statement.pieces.is_empty());
         Ok(Self(statements))
     }
 }
@@ -101,25 +103,29 @@ impl Statement {
     fn append(&mut self, text: &str, line: usize) {
         match self.pieces.last_mut() {
             Some(piece) => piece.push_str(text),
-            None => (self.pieces, self.line) = (vec![text.to_owned()], line),
+            None => {
+                self.pieces.push(text.to_owned());
+                self.line = line;
+            }
         }
     }
 }
 
-/// Follows the `BEGIN … ; END` of a trigger or routine, whose semicolons end no statement.
+/// Tracks parentheses, and the `BEGIN … ; END` of a trigger or routine. A semicolon inside either ends no statement.
 #[derive(Default)]
 struct Nesting {
-    begun: bool,
+    in_body: bool,
     after_semicolon: bool,
     parentheses: i32,
 }
 
 impl Nesting {
     fn is_open(&self) -> bool {
-        self.begun || self.parentheses > 0
+        self.in_body || self.parentheses > 0
     }
 
-    fn see(&mut self, token: &Token, opening: &mut Vec<String>) {
+    /// Also collects the statement's first keywords in `opening`, which tell whether a BEGIN opens a body.
+    fn advance(&mut self, token: &Token, opening: &mut Vec<String>) {
         match token {
             Token::Blank => return,
             Token::Word("(") => self.parentheses += 1,
@@ -130,9 +136,9 @@ impl Nesting {
                     opening.first().is_some_and(|verb| verb == "create") && opening.iter().any(|word| word == what)
                 };
                 match word.as_str() {
-                    "begin" if defines("trigger") || defines("function") || defines("procedure") => self.begun = true,
+                    "begin" if defines("trigger") || defines("function") || defines("procedure") => self.in_body = true,
                     // The END of a CASE never follows a semicolon.
-                    "end" if self.after_semicolon => self.begun = false,
+                    "end" if self.after_semicolon => self.in_body = false,
                     _ if opening.len() < 4 => opening.push(word),
                     _ => {}
                 }
@@ -151,9 +157,10 @@ fn word_length(text: &str) -> usize {
     text.find(|character| !is_word_part(character)).unwrap_or(text.len())
 }
 
+/// The token that starts at `at`, and its length in bytes.
 fn next_token(source: &str, at: usize) -> Result<(Token<'_>, usize), String> {
     let rest = &source[at..];
-    let through = |start: usize, closer: &str| {
+    let length_through = |start: usize, closer: &str| {
         let end =
             rest[start..].find(closer).ok_or_else(|| format!("{} is never closed; add {closer}", &rest[..start]))?;
         Ok::<_, String>(start + end + closer.len())
@@ -165,13 +172,13 @@ fn next_token(source: &str, at: usize) -> Result<(Token<'_>, usize), String> {
         ';' => (Token::Semicolon, 1),
         '(' | ')' => (Token::Word(&rest[..1]), 1),
         '-' if after.starts_with('-') => (Token::Blank, rest.find('\n').unwrap_or(rest.len())),
-        '/' if after.starts_with('*') => (Token::Blank, through(2, "*/")?),
-        // A doubled quote reads as two strings in a row, which comes to the same.
-        '\'' | '"' | '`' => (Token::Other, through(1, &rest[..1])?),
+        '/' if after.starts_with('*') => (Token::Blank, length_through(2, "*/")?),
+        // `'it''s'` is read as two strings in a row, which covers the same text.
+        '\'' | '"' | '`' => (Token::Other, length_through(1, &rest[..1])?),
         'e' | 'E' if after.starts_with('\'') => (Token::Other, escape_string_length(rest)?),
         '$' if !follows_value && after[word_length(after)..].starts_with('$') => {
             let tag = &rest[..word_length(after) + 2];
-            (Token::Other, through(tag.len(), tag)?)
+            (Token::Other, length_through(tag.len(), tag)?)
         }
         '$' if !follows_value && word_length(after) > 0 => {
             return Err(format!("{} has no value; name a run's value like :run_date", &rest[..=word_length(after)]));

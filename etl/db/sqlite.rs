@@ -25,14 +25,15 @@ pub async fn connect(path: &Path, lock_timeout: Duration) -> Result<SqliteConnec
     let options = SqliteConnectOptions::new().filename(path).create_if_missing(true).busy_timeout(lock_timeout);
     let mut connection = options.synchronous(SqliteSynchronous::Full).disable_statement_logging().connect().await?;
     // WAL relies on shared memory, which a shared mount does not keep coherent.
-    let journal = match Mount::of(path) {
+    let pragmas = match Mount::of(path) {
         Some(mount) if mount.is_shared() => "PRAGMA journal_mode = DELETE; PRAGMA synchronous = EXTRA",
         _ => "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8000000",
     };
-    // A change of mode does not wait for a lock, as when two processes meet on a new file.
+    // Changing the journal mode ignores the busy timeout, and fails at once if another process has
+    // just opened the same new file. So it is retried here.
     let deadline = tokio::time::Instant::now() + lock_timeout;
     loop {
-        match connection.execute(journal).await.map_err(DatabaseError::from) {
+        match connection.execute(pragmas).await.map_err(DatabaseError::from) {
             Ok(_) => return Ok(connection),
             Err(error) if !error.is_transient() || tokio::time::Instant::now() > deadline => return Err(error),
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
@@ -53,7 +54,7 @@ pub fn bind<'q>(sql: &str, parameters: &[Value]) -> Query<'q, Sqlite, SqliteArgu
 
 pub fn decode(row: &SqliteRow) -> Result<Vec<Value>> {
     let cell = |index: usize| {
-        // The value's own type counts: a SQLite column can hold any.
+        // A SQLite column can hold any type, so go by the value's type and not the declared one.
         let raw = row.try_get_raw(index)?;
         Ok(match raw.type_info().name() {
             _ if raw.is_null() => Value::Null,

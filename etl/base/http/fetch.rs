@@ -1,5 +1,5 @@
-//! Makes a request as a guest should: at a capped rate, waiting when told to, and with its
-//! credentials shown to their own origin only.
+//! Sends requests with a rate limit, retries and `Retry-After`. It follows redirects itself, so
+//! that credentials go to their own origin only.
 
 use std::time::Duration;
 
@@ -12,8 +12,9 @@ use url::{Origin, Url};
 use super::{MAX_REDIRECTS, describe};
 use crate::base::{clock, redact, text};
 
-/// A blip is ridden out here, as a new attempt at the step would fetch every page again.
+/// The pauses before a request is retried here. Failing the step instead would fetch every page again.
 const QUICK_RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+/// How many times one request obeys `Retry-After`.
 const MAX_WAITS: usize = 10;
 const LONGEST_WAIT: Duration = Duration::from_secs(20 * 60);
 
@@ -24,7 +25,7 @@ pub struct Request {
     /// The only origin that is sent `headers` and `body`, either of which may hold a secret.
     pub trusted: Origin,
     pub headers: HeaderMap,
-    /// With its media type.
+    /// The media type, and the content.
     pub body: Option<(&'static str, String)>,
 }
 
@@ -38,8 +39,9 @@ pub struct FetchError {
 
 pub struct Fetcher {
     client: Client,
-    gap: Duration,
-    next_turn: Mutex<Instant>,
+    min_interval: Duration,
+    /// The earliest time at which the next request may start.
+    next_start: Mutex<Instant>,
 }
 
 impl Request {
@@ -69,24 +71,25 @@ impl FetchError {
             .join(" ");
         let says = if text.is_empty() || text.starts_with('<') { String::new() } else { format!(": {text}") };
         let status = response.status();
-        Self { cause: format!("{} answered {status}{says}", label(response.url())), transient: may_pass(status) }
+        Self { cause: format!("{} answered {status}{says}", label(response.url())), transient: is_transient(status) }
     }
 }
 
 impl Fetcher {
-    /// Requests start at least `gap` apart, and fail after `silence` with no byte.
-    pub fn new(gap: Duration, silence: Duration) -> Result<Self, FetchError> {
-        let client = super::builder().redirect(reqwest::redirect::Policy::none()).read_timeout(silence).build();
+    /// Requests start at least `min_interval` apart, and fail after `read_timeout` with no byte.
+    pub fn new(min_interval: Duration, read_timeout: Duration) -> Result<Self, FetchError> {
+        let client = super::builder().redirect(reqwest::redirect::Policy::none()).read_timeout(read_timeout).build();
         let client = client.map_err(|error| FetchError { cause: describe(error), transient: false })?;
-        Ok(Self { client, gap, next_turn: Mutex::new(Instant::now()) })
+        Ok(Self { client, min_interval, next_start: Mutex::new(Instant::now()) })
     }
 
     /// The final reply, whatever its status.
     pub async fn send(&self, request: &Request) -> Result<Response, FetchError> {
-        let (mut retries, mut waits) = (QUICK_RETRIES.into_iter(), 0..MAX_WAITS);
+        let mut retries = QUICK_RETRIES.into_iter();
+        let mut waits = 0;
         loop {
-            let reply = self.follow(request.clone()).await;
-            let asked = reply.as_ref().ok().filter(|response| may_pass(response.status())).and_then(retry_after);
+            let reply = self.follow_redirects(request.clone()).await;
+            let asked = reply.as_ref().ok().filter(|response| is_transient(response.status())).and_then(retry_after);
             let pause = match (&reply, asked) {
                 (_, Some(wait)) if wait > LONGEST_WAIT => {
                     let cause = format!(
@@ -96,10 +99,14 @@ impl Fetcher {
                     );
                     return Err(FetchError { cause, transient: false });
                 }
-                (_, Some(wait)) => waits.next().map(|_| wait),
-                // Asking again at once is what a rate limit forbids.
-                (Ok(response), None) => retries.next().filter(|_| response.status().is_server_error()),
-                (Err(error), None) => retries.next().filter(|_| error.transient),
+                (_, Some(wait)) if waits < MAX_WAITS => {
+                    waits += 1;
+                    Some(wait)
+                }
+                // A 429 with no `Retry-After` is not retried here: a quick retry would only hit the limit again.
+                (Ok(response), None) if response.status().is_server_error() => retries.next(),
+                (Err(error), None) if error.transient => retries.next(),
+                _ => None,
             };
             let Some(pause) = pause else { return reply };
             let cause = reply.map_or_else(
@@ -107,15 +114,15 @@ impl Fetcher {
                 |response| format!("{} answered {}", label(response.url()), response.status()),
             );
             tracing::info!("{cause}; asking again in {}", text::duration(pause));
-            // Requests that go side by side wait too.
-            let mut next_turn = self.next_turn.lock().await;
-            *next_turn = (*next_turn).max(Instant::now() + pause);
-            drop(next_turn);
+            // The pause also holds back the other requests that share this fetcher.
+            let mut next_start = self.next_start.lock().await;
+            *next_start = (*next_start).max(Instant::now() + pause);
+            drop(next_start);
             sleep(pause).await;
         }
     }
 
-    async fn follow(&self, mut request: Request) -> Result<Response, FetchError> {
+    async fn follow_redirects(&self, mut request: Request) -> Result<Response, FetchError> {
         let refuse = |cause| Err(FetchError { cause, transient: false });
         for _ in 0..=MAX_REDIRECTS {
             let mut builder = self.client.request(request.method.clone(), request.url.clone());
@@ -130,28 +137,25 @@ impl Fetcher {
                     label(&request.url)
                 ));
             }
-            self.take_turn().await;
+            self.wait_for_rate_limit().await;
             let response = builder.send().await.map_err(|error| FetchError::broken(&request.url, error))?;
-            let location = response
-                .headers()
-                .get(LOCATION)
-                .and_then(|value| request.url.join(str::from_utf8(value.as_bytes()).ok()?).ok());
-            let Some(location) = location.filter(|_| response.status().is_redirection()) else { return Ok(response) };
+            let Some(location) = redirect_target(&request.url, &response) else { return Ok(response) };
             if !matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT) {
-                (request.method, request.body) = (Method::GET, None);
+                request.method = Method::GET;
+                request.body = None;
             }
             request.url = location;
         }
         refuse(format!("{} is still redirecting after {MAX_REDIRECTS} redirects", label(&request.url)))
     }
 
-    async fn take_turn(&self) {
-        let mut next_turn = self.next_turn.lock().await;
-        // Even a timer that is due costs a tick.
-        if *next_turn > Instant::now() {
-            sleep_until(*next_turn).await;
+    async fn wait_for_rate_limit(&self) {
+        let mut next_start = self.next_start.lock().await;
+        // Sleeping until a time that has passed would still wait for the timer's next tick.
+        if *next_start > Instant::now() {
+            sleep_until(*next_start).await;
         }
-        *next_turn = Instant::now() + self.gap;
+        *next_start = Instant::now() + self.min_interval;
     }
 }
 
@@ -160,7 +164,14 @@ pub fn label(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
-fn may_pass(status: StatusCode) -> bool {
+fn redirect_target(from: &Url, response: &Response) -> Option<Url> {
+    if !response.status().is_redirection() {
+        return None;
+    }
+    from.join(str::from_utf8(response.headers().get(LOCATION)?.as_bytes()).ok()?).ok()
+}
+
+fn is_transient(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
 }
 

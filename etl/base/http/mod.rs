@@ -13,7 +13,7 @@ use super::text;
 
 const MAX_REDIRECTS: usize = 10;
 
-/// A client that cannot hang for ever and tells no other origin anything.
+/// A client with timeouts, which sends no referer and follows redirects only within one origin.
 pub fn builder() -> ClientBuilder {
     // Bundled roots let the binary work in an image that has no certificates of its own.
     let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().filter_map(|root| Certificate::from_der(root).ok());

@@ -22,6 +22,7 @@ pub enum Role {
     Entry,
     /// The user's command again, under the supervisor.
     Supervised,
+    /// Makes one attempt at a step.
     Worker,
     /// Sends one message for the supervisor.
     Messenger,
@@ -61,7 +62,7 @@ pub fn begin_child(name: &std::ffi::CStr, signal: Signal) -> std::io::Result<Uni
     Ok(socket.into())
 }
 
-/// Lets signals in that the parent had blocked, once handlers for them are in place.
+/// Unblocks the signals that the parent had blocked. Call it once their handlers are in place.
 pub fn unblock_signals() {
     let _ = SigSet::empty().thread_set_mask();
 }
@@ -72,7 +73,8 @@ pub fn tie_to_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
 }
 
-/// Waits until any child has ended, and collects it. Only a process that does all its own waiting may call it.
+/// Waits until any child has ended, and reaps it. In a process that also waits for particular
+/// children, as tokio does, this would steal their exit statuses.
 pub fn wait_for_any_child() -> Option<(Pid, ExitStatus)> {
     wait_pid(0)
 }

@@ -1,4 +1,4 @@
-//! Turns signals into requests, for a process under the supervisor.
+//! Turns signals into requests to stop or to reload, for a process under the supervisor.
 
 use std::rc::Rc;
 
@@ -17,9 +17,10 @@ pub struct Signals {
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
         let mut signals = signal_hook_tokio::Signals::new([SIGTERM, SIGINT, SIGQUIT, SIGHUP])?;
-        // They were blocked until now, so one that came early is not lost.
+        // The supervisor starts this process with signals blocked, so one that came early is delivered now.
         os::unblock_signals();
-        let (stop, reload) = (CancellationToken::new(), Rc::new(Notify::new()));
+        let stop = CancellationToken::new();
+        let reload = Rc::new(Notify::new());
         let requests = Self { stop: stop.clone(), reload: reload.clone() };
         tokio::task::spawn_local(async move {
             while let Some(signal) = signals.next().await {

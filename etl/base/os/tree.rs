@@ -9,30 +9,33 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::Pid;
 
-/// A process stuck in the kernel, as on a dead mount, outlives even SIGKILL.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long killed processes are waited for. One stuck in the kernel, as on a dead mount, outlives SIGKILL.
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Process {
     pid: Pid,
     parent: Pid,
-    ended: bool,
+    is_zombie: bool,
 }
 
-fn all() -> Vec<Process> {
+fn all_processes() -> Vec<Process> {
     let read = |entry: std::fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // The name before the last parenthesis can hold anything.
+        // The line is `PID (NAME) STATE PARENT …`, and NAME may hold spaces and parentheses.
         let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
-        let ended = fields.next()? == "Z";
-        Some(Process { pid, ended, parent: Pid::from_raw(fields.next()?.parse().ok()?) })
+        let is_zombie = fields.next()? == "Z";
+        Some(Process { pid, is_zombie, parent: Pid::from_raw(fields.next()?.parse().ok()?) })
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
 
 fn with_descendants(mut tree: Vec<Pid>, processes: &[Process]) -> Vec<Pid> {
     let mut next = 0;
-    while let Some(&parent) = tree.get(next).filter(|_| next <= processes.len()) {
+    // /proc is not read at one instant, so a reused pid could make a loop. The bound ends it.
+    while next <= processes.len()
+        && let Some(&parent) = tree.get(next)
+    {
         tree.extend(processes.iter().filter(|process| process.parent == parent).map(|process| process.pid));
         next += 1;
     }
@@ -41,19 +44,19 @@ fn with_descendants(mut tree: Vec<Pid>, processes: &[Process]) -> Vec<Pid> {
 
 /// Signals `root` and everything below it.
 pub fn signal(root: Pid, signal: Signal) {
-    for pid in with_descendants(vec![root], &all()) {
+    for pid in with_descendants(vec![root], &all_processes()) {
         let _ = kill(pid, signal);
     }
 }
 
 /// Kills and reaps every child that is not `own`, with its descendants. Returns how many were alive.
 pub fn sweep(own: impl Fn(Pid) -> bool) -> usize {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + KILL_TIMEOUT;
     let mut killed = std::collections::HashSet::new();
-    // Asking first spares the usual case a walk through /proc.
+    // Usually there is no child at all, and `waitid` says so without a walk through /proc.
     while waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) != Err(nix::Error::ECHILD)
     {
-        let processes = all();
+        let processes = all_processes();
         let children = processes.iter().filter(|process| process.parent == Pid::this());
         let strays: Vec<Pid> = children.map(|process| process.pid).filter(|pid| !own(*pid)).collect();
         if strays.is_empty() {
@@ -65,7 +68,7 @@ pub fn sweep(own: impl Fn(Pid) -> bool) -> usize {
         }
         for pid in with_descendants(strays.clone(), &processes) {
             let _ = kill(pid, Signal::SIGKILL);
-            if processes.iter().any(|process| process.pid == pid && !process.ended) {
+            if processes.iter().any(|process| process.pid == pid && !process.is_zombie) {
                 killed.insert(pid);
             }
         }

@@ -8,9 +8,9 @@ pub struct CsvWriter(Vec<u8>);
 impl CsvWriter {
     pub fn new(columns: &[String]) -> Self {
         // Excel needs the byte-order mark to read UTF-8.
-        let mut sheet = Self("\u{feff}".into());
-        sheet.push(&columns.iter().map(Value::from).collect::<Vec<_>>());
-        sheet
+        let mut writer = Self("\u{feff}".into());
+        writer.push(&columns.iter().map(Value::from).collect::<Vec<_>>());
+        writer
     }
 
     pub fn push(&mut self, row: &[Value]) {
@@ -29,8 +29,8 @@ impl CsvWriter {
 
 fn cell(value: &Value) -> String {
     let Value::Text(text) = value else { return value.to_string() };
-    let is_sign = |text: &str| text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let guard = |part: &str| if is_sign(part) { format!("'{part}") } else { part.to_owned() };
+    let starts_formula = |text: &str| text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let guard = |part: &str| if starts_formula(part) { format!("'{part}") } else { part.to_owned() };
     // Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
     let guarded: String = redact::scrub(text).split_inclusive([';', '\n']).map(guard).collect();
     format!("\"{}\"", guarded.replace('"', "\"\""))
