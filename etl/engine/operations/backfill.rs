@@ -10,6 +10,7 @@ use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use super::{OperationError, Result, launch};
+use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Message, Style, Weight};
 use crate::base::schedule::Schedule;
 use crate::base::text;
@@ -20,8 +21,8 @@ use crate::step::RunValues;
 use crate::step::pipeline::Pipeline;
 
 const MAX_RUNS: usize = 100_000;
-/// A scheduled run that has taken the lease between two days is waited for.
-const WAIT_FOR_OWNER: Duration = Duration::from_millis(200);
+/// How often to try for the lease, when a scheduled run has taken it between two runs of the backfill.
+const LEASE_RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
 /// How far a backfill has come. It is stored in the transaction that starts each run.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +32,7 @@ struct BackfillProgress {
     done: usize,
     no_data: usize,
     warnings: Vec<String>,
+    /// The run that has begun and not yet ended well.
     current: Option<i64>,
 }
 
@@ -40,32 +42,37 @@ pub struct Backfilled {
     pub summary: Message,
 }
 
-/// `progress` is told how many of how many runs are done, and which date is next.
+/// `on_progress` is told how many of how many runs are done, and which date is next.
 pub async fn run(
     services: &Services,
     pipeline: &Rc<Pipeline>,
     from: NaiveDate,
     to: NaiveDate,
-    progress: impl Fn(usize, usize, NaiveDate),
+    on_progress: impl Fn(usize, usize, NaiveDate),
 ) -> Result<Backfilled> {
     let slots = slots(&pipeline.schedule, from, to)?;
     let note = format!("backfill {}", pipeline.name);
     let stored: Option<BackfillProgress> = services.ledger.read().await?.read_note(&note).await?;
-    let mut bookmark = stored
+    let mut progress = stored
         .filter(|stored| stored.range == (from, to))
         .unwrap_or(BackfillProgress { range: (from, to), ..BackfillProgress::default() });
-    // A backfill's own summary stands for those of its runs.
+    // A backfill reports once, at its end, so its runs neither ping the heartbeat nor send summaries.
     let pipeline = &Rc::new(pipeline.without_heartbeat());
-    let (began, mut runs) = (Instant::now(), Vec::new());
-    while let Some(values) = slots.get(bookmark.done).filter(|_| !services.stop.is_cancelled()) {
-        progress(bookmark.done, slots.len(), values.run_date);
-        let attempt = async |lease: &Lease| run_one(services, pipeline, values, lease, &note, &mut bookmark).await;
-        match launch::owning(services, pipeline, attempt).await {
-            Err(OperationError::AlreadyRunning(_)) if !runs.is_empty() => tokio::time::sleep(WAIT_FOR_OWNER).await,
+    let began = Instant::now();
+    let mut runs = Vec::new();
+    while !services.stop.is_cancelled()
+        && let Some(values) = slots.get(progress.done)
+    {
+        on_progress(progress.done, slots.len(), values.run_date);
+        let attempt = async |lease: &Lease| run_one(services, pipeline, values, lease, &note, &mut progress).await;
+        match launch::with_lease(services, pipeline, attempt).await {
+            Err(OperationError::AlreadyRunning(_)) if !runs.is_empty() => {
+                tokio::time::sleep(LEASE_RETRY_INTERVAL).await
+            }
             Err(error) => return Err(error),
             Ok(run) => {
                 let is_good = run.status.is_good();
-                bookmark.count(&run);
+                progress.record(&run);
                 runs.push(run);
                 if !is_good {
                     break;
@@ -73,29 +80,32 @@ pub async fn run(
             }
         }
     }
-    let complete = bookmark.done >= slots.len();
-    let summary = summarise(&pipeline.name, &bookmark, slots.len(), runs.last(), began.elapsed());
+    let complete = progress.done >= slots.len();
+    let summary = summarise(&pipeline.name, &progress, slots.len(), runs.last(), began.elapsed());
     let mut session = services.ledger.write().await?;
     if complete {
         session.delete_note(&note).await?
     } else {
-        session.write_note(&note, &bookmark).await?
+        session.write_note(&note, &progress).await?
     }
     services.outbox.commit(session, vec![summary.clone()]).await?;
     Ok(Backfilled { complete, runs, summary })
 }
 
-/// A schedule with no slots stands for one a day.
+/// The values of each run from `from` to `to`. A manual schedule has no slots, and gets one run a day.
 fn slots(schedule: &Schedule, from: NaiveDate, to: NaiveDate) -> Result<Vec<RunValues>> {
     if from > to {
         return Err(OperationError::Usage(format!("--from {from} is after --to {to}; swap them")));
     }
-    if to > schedule.date_of(crate::base::clock::now()) {
+    if to > schedule.date_of(clock::now()) {
         return Err(OperationError::Usage(format!("--to {to} is in the future; the schedule will run those days")));
     }
-    let days = from.iter_days().map(|day| schedule.start_of(day)).filter(|_| schedule.is_manual());
-    let all = schedule.slots_from(from).chain(days).take_while(|slot| schedule.date_of(*slot) <= to);
-    match all.take(MAX_RUNS + 1).collect::<Vec<_>>() {
+    let endless: Box<dyn Iterator<Item = Timestamp>> = if schedule.is_manual() {
+        Box::new(from.iter_days().map(|day| schedule.start_of(day)))
+    } else {
+        Box::new(schedule.slots_from(from))
+    };
+    match endless.take_while(|slot| schedule.date_of(*slot) <= to).take(MAX_RUNS + 1).collect::<Vec<_>>() {
         slots if slots.is_empty() => Err(OperationError::Usage(format!(
             "the schedule has no slot from {from} to {to}; `etld run --date` runs any day"
         ))),
@@ -107,16 +117,17 @@ fn slots(schedule: &Schedule, from: NaiveDate, to: NaiveDate) -> Result<Vec<RunV
     }
 }
 
+/// Runs one slot. If an earlier backfill began that run, it is resumed, or just returned if it ended well.
 async fn run_one(
     services: &Services,
     pipeline: &Rc<Pipeline>,
     values: &RunValues,
     lease: &Lease,
     note: &str,
-    bookmark: &mut BackfillProgress,
+    progress: &mut BackfillProgress,
 ) -> Result<Run> {
     let mut session = services.ledger.write_under(lease).await?;
-    let earlier = match bookmark.current {
+    let earlier = match progress.current {
         Some(id) => session.run(id).await?,
         None => None,
     };
@@ -127,28 +138,29 @@ async fn run_one(
             .await?
             .expect("it claims no slot"),
     };
-    bookmark.current = Some(plan.run.id);
-    session.write_note(note, bookmark).await?;
+    progress.current = Some(plan.run.id);
+    session.write_note(note, progress).await?;
     session.commit().await?;
     Ok(services.execute(RunPlan { notify_override: NotifyOverride::Never, ..plan }, lease).await?.run)
 }
 
 impl BackfillProgress {
-    fn count(&mut self, run: &Run) {
+    fn record(&mut self, run: &Run) {
         const WARNINGS_KEPT: usize = 10;
         self.warnings.extend(run.warnings().map(|warning| format!("{}: {warning}", run.detail.values.run_date)));
         self.warnings.truncate(WARNINGS_KEPT);
         if run.status.is_good() {
             self.no_data += usize::from(run.status == RunStatus::NoData);
-            (self.done, self.current) = (self.done + 1, None);
+            self.done += 1;
+            self.current = None;
         }
     }
 }
 
-fn summarise(name: &str, bookmark: &BackfillProgress, total: usize, last: Option<&Run>, elapsed: Duration) -> Message {
-    let BackfillProgress { range: (from, to), done, no_data, warnings, .. } = bookmark;
-    let bad = last.filter(|run| !run.status.is_good());
-    let (weight, verdict) = match bad {
+fn summarise(name: &str, progress: &BackfillProgress, total: usize, last: Option<&Run>, elapsed: Duration) -> Message {
+    let BackfillProgress { range: (from, to), done, no_data, warnings, .. } = progress;
+    let failed = last.filter(|run| !run.status.is_good());
+    let (weight, verdict) = match failed {
         Some(run) => (
             Weight::Failure,
             format!("{} {name} backfill stopped at {}", summary::mark(run.status), run.detail.values.run_date),
@@ -165,7 +177,7 @@ fn summarise(name: &str, bookmark: &BackfillProgress, total: usize, last: Option
         format!("{} of {} done{empty}", text::number(done), text::count(total, "run")),
     );
     message.push_paragraph(Weight::Warning, warnings.clone());
-    message.blocks.extend(bad.into_iter().flat_map(|run| summary::of(run).blocks));
+    message.blocks.extend(failed.into_iter().flat_map(|run| summary::of(run).blocks));
     if *done < total {
         message.push(
             Weight::Essential,

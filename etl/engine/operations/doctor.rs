@@ -1,7 +1,8 @@
 //! Tries the whole set-up, and gives each problem its fix.
 
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::unistd::{AccessFlags, Uid, access};
@@ -19,8 +20,8 @@ use crate::step::Registry;
 use crate::step::pipeline::Project;
 
 const LOW_SPACE_BYTES: u64 = 200_000_000;
-const PATIENCE: Duration = Duration::from_secs(5);
-const PROBE: &str = "_etld_doctor";
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+const PROBE_TABLE: &str = "_etld_doctor";
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +38,42 @@ pub struct Finding {
     pub subject: String,
     pub text: String,
     pub fix: Option<String>,
+}
+
+/// One of the two databases of a project.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DatabaseRole {
+    Ledger,
+    /// The one that steps write to.
+    Data,
+}
+
+impl DatabaseRole {
+    const ALL: [Self; 2] = [Self::Ledger, Self::Data];
+
+    /// What findings and `--read-back` call it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ledger => "ledger",
+            Self::Data => "database",
+        }
+    }
+
+    fn location(self, settings: &Settings) -> &Location {
+        match self {
+            Self::Ledger => &settings.ledger,
+            Self::Data => &settings.database,
+        }
+    }
+}
+
+impl std::str::FromStr for DatabaseRole {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|role| role.name() == name);
+        found.ok_or_else(|| text::suggest(name, Self::ALL.map(Self::name)))
+    }
 }
 
 #[derive(Default)]
@@ -56,8 +93,8 @@ impl Findings {
         self.add(Verdict::Problem, subject, text, fix);
     }
 
-    /// For an error that ends with its own fix.
-    fn explained(&mut self, subject: &str, error: impl ToString) {
+    /// For a config error or a result of `Step::diagnose`, which are plain text of the form `problem; fix`.
+    fn split_problem_and_fix(&mut self, subject: &str, error: impl ToString) {
         let error = error.to_string();
         let (text, fix) = error.rsplit_once("; ").unwrap_or((&error, "put that right, and run `etld doctor` again"));
         self.problem(subject, text, fix);
@@ -70,139 +107,149 @@ pub async fn examine(path: &Path, registry: &Registry) -> Vec<Finding> {
     match &project {
         Ok(project) => findings
             .ok("config", format!("{} has {}", path.display(), text::count(project.pipelines.len(), "pipeline"))),
-        Err(error) => findings.explained("config", error),
+        Err(error) => findings.split_problem_and_fix("config", error),
     }
     if let Ok(settings) = Settings::load(path, registry.apps()) {
-        storage(&mut findings, &settings);
-        for (subject, location) in [("ledger", &settings.ledger), ("database", &settings.database)] {
-            database(&mut findings, subject, location, path).await;
+        check_storage(&mut findings, &settings);
+        for role in DatabaseRole::ALL {
+            check_database(&mut findings, role, role.location(&settings), path).await;
         }
     }
     if let Ok(project) = &project {
-        steps(&mut findings, project, registry);
+        check_steps(&mut findings, project, registry);
     }
-    telegram(&mut findings).await;
+    check_telegram(&mut findings).await;
     findings.0
 }
 
-fn storage(findings: &mut Findings, settings: &Settings) {
-    let files = [&settings.ledger, &settings.database].map(Location::file);
-    let mut folders: Vec<&Path> = files.into_iter().flatten().filter_map(Path::parent).collect();
+/// Checks each folder that holds a SQLite file.
+fn check_storage(findings: &mut Findings, settings: &Settings) {
+    let files: Vec<&Path> = DatabaseRole::ALL.iter().filter_map(|role| role.location(settings).file()).collect();
+    let mut folders: Vec<&Path> = files.iter().filter_map(|file| file.parent()).collect();
     folders.dedup();
     for folder in folders {
-        let (name, existing) = (folder.display(), folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder));
-        match Mount::of(folder) {
-            Some(mount) if mount.is_throwaway() => findings.problem(
-                "mount",
-                format!("{name} is lost when the container is recreated"),
-                "mount a named volume on it",
-            ),
-            Some(mount) if mount.is_shared() => findings.add(
-                Verdict::Note,
-                "mount",
-                format!("{name} is a shared mount ({}), so SQLite uses its slower, safe journal", mount.kind),
-                "use a named volume",
-            ),
-            Some(mount) => findings.ok("mount", format!("{name} is on {}", mount.kind)),
-            None => {}
-        }
-        if let Ok(space) = nix::sys::statvfs::statvfs(existing) {
-            let free = space.blocks_available() * space.fragment_size();
-            let text = format!("{} free in {name}", indicatif::DecimalBytes(free));
-            if free < LOW_SPACE_BYTES {
-                findings.problem("space", text, "free some, or move the data to a larger disk")
-            } else {
-                findings.ok("space", text)
-            }
-        }
-        let contents = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let own = contents.filter(|path| {
-            files
-                .iter()
-                .flatten()
-                .any(|file| path.as_os_str().as_encoded_bytes().starts_with(file.as_os_str().as_encoded_bytes()))
-        });
-        let user = Uid::effective();
-        match std::iter::once(existing.to_owned()).chain(own).find(|path| access(path, AccessFlags::W_OK).is_err()) {
-            None => findings.ok("ownership", format!("user {user} can write to {name}")),
-            Some(path) => {
-                let text = format!(
-                    "user {user} cannot write to {}, which user {} owns",
-                    path.display(),
-                    path.metadata().map_or(0, |file| file.uid())
-                );
-                findings.problem(
-                    "ownership",
-                    text,
-                    format!("as root, run: chown -R {user} {name}; and check that it is not mounted read-only"),
-                );
-            }
+        check_mount(findings, folder);
+        check_space(findings, folder);
+        check_ownership(findings, folder, &files);
+    }
+}
+
+/// `folder`, or if that is yet to be made, the nearest folder around it.
+fn nearest_existing(folder: &Path) -> &Path {
+    folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder)
+}
+
+fn check_mount(findings: &mut Findings, folder: &Path) {
+    let Some(mount) = Mount::of(folder) else { return };
+    let name = folder.display();
+    if mount.is_throwaway() {
+        let text = format!("{name} is lost when the container is recreated");
+        findings.problem("mount", text, "mount a named volume on it");
+    } else if mount.is_shared() {
+        let text = format!("{name} is a shared mount ({}), so SQLite uses its slower, safe journal", mount.kind);
+        findings.add(Verdict::Note, "mount", text, "use a named volume");
+    } else {
+        findings.ok("mount", format!("{name} is on {}", mount.kind));
+    }
+}
+
+fn check_space(findings: &mut Findings, folder: &Path) {
+    let Ok(space) = nix::sys::statvfs::statvfs(nearest_existing(folder)) else { return };
+    let free = space.blocks_available() * space.fragment_size();
+    let text = format!("{} free in {}", indicatif::DecimalBytes(free), folder.display());
+    if free < LOW_SPACE_BYTES {
+        findings.problem("space", text, "free some, or move the data to a larger disk");
+    } else {
+        findings.ok("space", text);
+    }
+}
+
+fn check_ownership(findings: &mut Findings, folder: &Path, databases: &[&Path]) {
+    // By prefix, so that SQLite's `-wal` and `-shm` files count too.
+    let is_database_file = |path: &PathBuf| {
+        databases.iter().any(|file| path.as_os_str().as_bytes().starts_with(file.as_os_str().as_bytes()))
+    };
+    let contents = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut needed = std::iter::once(nearest_existing(folder).to_owned()).chain(contents.filter(is_database_file));
+    let name = folder.display();
+    let user = Uid::effective();
+    match needed.find(|path| access(path, AccessFlags::W_OK).is_err()) {
+        None => findings.ok("ownership", format!("user {user} can write to {name}")),
+        Some(path) => {
+            let owner = path.metadata().map_or(0, |file| file.uid());
+            findings.problem(
+                "ownership",
+                format!("user {user} cannot write to {}, which user {owner} owns", path.display()),
+                format!("as root, run: chown -R {user} {name}; and check that it is not mounted read-only"),
+            );
         }
     }
 }
 
-async fn database(findings: &mut Findings, subject: &str, location: &Location, config: &Path) {
-    if subject == "database" && location.file().is_some_and(|file| !file.exists()) {
+async fn check_database(findings: &mut Findings, role: DatabaseRole, location: &Location, config: &Path) {
+    let subject = role.name();
+    if role == DatabaseRole::Data && location.file().is_some_and(|file| !file.exists()) {
         return findings.ok(subject, format!("{location} is made by the first step that uses it"));
     }
-    let token = uuid::Uuid::new_v4().to_string();
-    let probed = async {
-        if subject == "ledger" {
-            Ledger::new(location.clone()).read().await?;
-        }
-        let mut database = Database::open(location, PATIENCE).await?;
-        database.begin().await?;
-        database.ensure_table(PROBE, "token TEXT").await?;
-        database.execute(&format!("INSERT INTO {PROBE} VALUES ($1)"), &[(&token).into()]).await?;
-        database.commit().await?;
-        let mut reader = Role::Entry.command();
-        let read = reader.arg("-c").arg(config).args(["doctor", "--read-back", subject]).output();
-        database.batch(&format!("DROP TABLE {PROBE}")).await?;
-        database.close().await;
-        Ok::<_, DatabaseError>(read.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(&token)))
-    };
-    let is_loopback = ["//localhost:", "//127.", "//[::1]"].iter().any(|host| location.to_string().contains(host));
-    match probed.await {
+    match keeps_a_write(role, location, config).await {
         Ok(true) => findings.ok(subject, format!("{location} kept a write, and a fresh process read it back")),
         Ok(false) => findings.problem(
             subject,
             format!("a fresh process did not see a write to {location}"),
             "move it to a named volume or a local disk",
         ),
-        Err(error) => {
-            let fix = match location {
-                Location::Sqlite(_) if error.is_transient() => "a step is writing to it; try again when that has ended",
-                Location::Sqlite(_) => {
-                    "check the folder's owner and free space, and that the file is a SQLite database"
-                }
-                Location::Postgres(_) if !error.is_transient() => {
-                    "check the user, password and database in the URL, and that the user may create tables"
-                }
-                Location::Postgres(_) if is_loopback && machine::in_container() => {
-                    "in a container, localhost is the container itself; name the database's Compose service, or host.docker.internal"
-                }
-                Location::Postgres(_) => "check the host and port in the URL, and that the server is running",
-            };
-            findings.problem(subject, error, fix);
-        }
+        Err(error) => findings.problem(subject, &error, database_fix(location, &error)),
     }
 }
 
-/// The fresh process's half of the test of a database.
-pub async fn read_back(settings: &Settings, subject: &str) -> db::Result<String> {
-    let location = if subject == "ledger" { &settings.ledger } else { &settings.database };
-    let tokens = Database::open(location, PATIENCE).await?.query(&format!("SELECT token FROM {PROBE}"), &[]).await?;
+/// Commits a random token, and says whether another process can then read it.
+async fn keeps_a_write(role: DatabaseRole, location: &Location, config: &Path) -> db::Result<bool> {
+    if role == DatabaseRole::Ledger {
+        Ledger::new(location.clone()).read().await?;
+    }
+    let token = uuid::Uuid::new_v4().to_string();
+    let mut database = Database::open(location, LOCK_TIMEOUT).await?;
+    database.begin().await?;
+    database.ensure_table(PROBE_TABLE, "token TEXT").await?;
+    database.execute(&format!("INSERT INTO {PROBE_TABLE} VALUES ($1)"), &[(&token).into()]).await?;
+    database.commit().await?;
+    let read = Role::Entry.command().arg("-c").arg(config).args(["doctor", "--read-back", role.name()]).output();
+    database.batch(&format!("DROP TABLE {PROBE_TABLE}")).await?;
+    database.close().await;
+    Ok(read.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(&token)))
+}
+
+/// What the other process of `keeps_a_write` does: it returns the tokens that it can see.
+pub async fn read_back(settings: &Settings, role: DatabaseRole) -> db::Result<String> {
+    let mut database = Database::open(role.location(settings), LOCK_TIMEOUT).await?;
+    let tokens = database.query(&format!("SELECT token FROM {PROBE_TABLE}"), &[]).await?;
     Ok(tokens.iter().flatten().map(ToString::to_string).collect())
 }
 
-fn steps(findings: &mut Findings, project: &Project, registry: &Registry) {
-    let (dir, before) = (&project.settings.dir, findings.0.len());
+fn database_fix(location: &Location, error: &DatabaseError) -> &'static str {
+    let is_loopback = ["//localhost:", "//127.", "//[::1]"].iter().any(|host| location.to_string().contains(host));
+    match location {
+        Location::Sqlite(_) if error.is_transient() => "a step is writing to it; try again when that has ended",
+        Location::Sqlite(_) => "check the folder's owner and free space, and that the file is a SQLite database",
+        Location::Postgres(_) if !error.is_transient() => {
+            "check the user, password and database in the URL, and that the user may create tables"
+        }
+        Location::Postgres(_) if is_loopback && machine::in_container() => {
+            "in a container, localhost is the container itself; name the database's Compose service, or host.docker.internal"
+        }
+        Location::Postgres(_) => "check the host and port in the URL, and that the server is running",
+    }
+}
+
+fn check_steps(findings: &mut Findings, project: &Project, registry: &Registry) {
+    let dir = &project.settings.dir;
+    let before = findings.0.len();
     for pipeline in &project.pipelines {
         for definition in &pipeline.steps {
             let problem =
                 registry.build(&mut Keys::new(&definition.keys, dir)).ok().and_then(|step| step.diagnose(dir));
             if let Some(problem) = problem {
-                findings.explained(&format!("step {}/{}", pipeline.name, definition.name), problem);
+                findings.split_problem_and_fix(&format!("step {}/{}", pipeline.name, definition.name), problem);
             }
         }
     }
@@ -211,7 +258,7 @@ fn steps(findings: &mut Findings, project: &Project, registry: &Registry) {
     }
 }
 
-async fn telegram(findings: &mut Findings) {
+async fn check_telegram(findings: &mut Findings) {
     let bot = match BotApi::from_environment() {
         Ok(Some(bot)) => bot,
         Ok(None) => {
@@ -222,27 +269,13 @@ async fn telegram(findings: &mut Findings) {
                 "get one from @BotFather, and set TELEGRAM_BOT_TOKEN",
             );
         }
-        Err(error) => return findings.explained("telegram", error),
+        Err(error) => return findings.split_problem_and_fix("telegram", error),
     };
-    let tried = async {
-        let name = format!("@{}", bot.call("getMe", &json!({})).await?["username"].as_str().unwrap_or_default());
-        findings.ok("token", format!("the bot is {name}"));
-        let Some(chat) = config::variable("TELEGRAM_CHAT_ID") else {
-            let fix = match recent_chats(&bot).await? {
-                chats if chats.is_empty() => format!("send {name} /start, and run `etld doctor` again to see the id"),
-                chats => format!("these chats have written to {name}; set one: {}", chats.join(", ")),
-            };
-            findings.problem("chat", "TELEGRAM_CHAT_ID is not set", fix);
-            return Ok(());
-        };
-        bot.send(&chat, &Message::new(Weight::Routine, "✅ etld doctor: messages reach this chat"), Markup::Html)
-            .await?;
-        findings.ok("chat", format!("a test message was sent to {chat}"));
-        Ok(())
-    };
-    match tried.await {
+    match send_test_message(findings, &bot).await {
         Ok(()) => {}
-        Err(error @ TelegramError::Chat { .. }) => findings.explained("telegram", error),
+        Err(TelegramError::Chat { answer, fix }) => {
+            findings.problem("telegram", format!("Telegram answers \"{answer}\""), fix)
+        }
         Err(error @ TelegramError::Migrated(chat)) => {
             findings.add(Verdict::Note, "chat", error, format!("set TELEGRAM_CHAT_ID={chat}"))
         }
@@ -250,7 +283,24 @@ async fn telegram(findings: &mut Findings) {
     }
 }
 
-/// With no offset this confirms no update, so it takes none from another program.
+async fn send_test_message(findings: &mut Findings, bot: &BotApi) -> Result<(), TelegramError> {
+    let name = format!("@{}", bot.call("getMe", &json!({})).await?["username"].as_str().unwrap_or_default());
+    findings.ok("token", format!("the bot is {name}"));
+    let Some(chat) = config::variable("TELEGRAM_CHAT_ID") else {
+        let fix = match recent_chats(bot).await? {
+            chats if chats.is_empty() => format!("send {name} /start, and run `etld doctor` again to see the id"),
+            chats => format!("these chats have written to {name}; set one: {}", chats.join(", ")),
+        };
+        findings.problem("chat", "TELEGRAM_CHAT_ID is not set", fix);
+        return Ok(());
+    };
+    bot.send(&chat, &Message::new(Weight::Routine, "✅ etld doctor: messages reach this chat"), Markup::Html).await?;
+    findings.ok("chat", format!("a test message was sent to {chat}"));
+    Ok(())
+}
+
+/// The chats that have written to the bot. `getUpdates` with no offset confirms no update, so a
+/// program that is polling the bot still gets them all.
 async fn recent_chats(bot: &BotApi) -> Result<Vec<String>, TelegramError> {
     let updates = bot.call("getUpdates", &json!({})).await?;
     let payloads = updates

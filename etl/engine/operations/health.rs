@@ -10,8 +10,10 @@ use crate::engine::daemon::Frontend;
 use crate::ledger::{DaemonRecord, Ledger, Queue, Resource, Session};
 use crate::notify::channels::telegram::TelegramChat;
 
-const OVERDUE: Duration = Duration::from_secs(120);
-const UNSENT: Duration = Duration::from_secs(300);
+/// How late a slot may be.
+const MAX_LATENESS: Duration = Duration::from_secs(120);
+/// How long a message may wait to be sent.
+const MAX_QUEUE_WAIT: Duration = Duration::from_secs(300);
 
 /// What is wrong; nothing, when all is well.
 pub async fn problems(
@@ -23,8 +25,8 @@ pub async fn problems(
     if !ledger.exists() {
         return vec![format!("the daemon is not running: there is no ledger at {}", ledger.location())];
     }
-    // A queue that nothing sends from is not waited for.
-    let mut queues = Vec::from_iter(telegram.map(|_| Queue::ALERTS));
+    // With no bot nothing sends the alerts, so old ones in their queue are no problem.
+    let mut queues = if telegram.is_some() { vec![Queue::ALERTS] } else { Vec::new() };
     queues.extend(frontends.iter().flat_map(|frontend| frontend.queues(settings)));
     examine(settings, ledger, &queues)
         .await
@@ -34,6 +36,7 @@ pub async fn problems(
 async fn examine(settings: &Settings, ledger: &Ledger, queues: &[Queue]) -> Result<Vec<String>> {
     let now = clock::now();
     let mut session = ledger.write().await?;
+    // This write is the test that the ledger can be written.
     session.write_note("health_checked_at", &now).await?;
     let mut unsent = Vec::new();
     for queue in queues {
@@ -50,7 +53,9 @@ async fn examine(settings: &Settings, ledger: &Ledger, queues: &[Queue]) -> Resu
                 problems
                     .push(format!("the daemon's loop is stuck: it has been silent for {}", text::duration(silence)));
             }
-            if let Some((slot, pipeline)) = daemon.next_due.filter(|(slot, _)| clock::between(*slot, now) > OVERDUE) {
+            if let Some((slot, pipeline)) =
+                daemon.next_due.filter(|(slot, _)| clock::between(*slot, now) > MAX_LATENESS)
+            {
                 problems.push(format!("{pipeline} is overdue: it was due {}", clock::readable(slot)));
             }
             problems.extend(daemon.problems);
@@ -60,6 +65,7 @@ async fn examine(settings: &Settings, ledger: &Ledger, queues: &[Queue]) -> Resu
     Ok(problems)
 }
 
+/// The recorded daemons that still hold their lease.
 pub(super) async fn live_daemons(ledger: &Ledger) -> Result<Vec<(String, DaemonRecord)>> {
     let recorded = ledger.read().await?.daemons().await?;
     let mut live = Vec::new();
@@ -73,8 +79,9 @@ pub(super) async fn live_daemons(ledger: &Ledger) -> Result<Vec<(String, DaemonR
 
 async fn send_problem(session: &mut Session<'_>, queue: Queue) -> Result<Option<String>> {
     let (count, Some(since)) = session.queue_length(queue).await? else { return Ok(None) };
-    let (trouble, waited) = (session.send_trouble(queue).await?, clock::between(since, clock::now()));
-    let stuck = waited > UNSENT || trouble.as_ref().is_some_and(|trouble| trouble.held);
+    let trouble = session.send_trouble(queue).await?;
+    let waited = clock::between(since, clock::now());
+    let stuck = waited > MAX_QUEUE_WAIT || trouble.as_ref().is_some_and(|trouble| trouble.held);
     let cause = trouble.map(|trouble| format!(": {}", trouble.cause)).unwrap_or_default();
     Ok(stuck.then(|| format!("messages are not getting out ({count} waiting, for {}){cause}", text::duration(waited))))
 }

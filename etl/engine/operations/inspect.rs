@@ -100,14 +100,14 @@ pub struct LastRun {
 }
 
 impl PipelineStatus {
-    pub fn last(&self, now: Timestamp) -> String {
+    pub fn describe_last_run(&self, now: Timestamp) -> String {
         self.last_run.as_ref().map_or("none".to_owned(), |run| {
             let age = text::duration(Duration::from_secs(clock::between(run.started_at, now).as_secs().max(1)));
             format!("{} {} · run {} · {age} ago", summary::mark(run.status), run.status.name(), run.id)
         })
     }
 
-    pub fn next(&self, schedule: &Schedule, now: Timestamp) -> String {
+    pub fn describe_next_run(&self, schedule: &Schedule, now: Timestamp) -> String {
         let never = if self.paused { "paused" } else { "on request" };
         self.next_slot.map_or(never.to_owned(), |slot| schedule.readable(slot, now))
     }
@@ -115,7 +115,8 @@ impl PipelineStatus {
 
 pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
     let mut status = Status { daemons: 0, queued_messages: 0, problems: Vec::new(), pipelines: Vec::new() };
-    let (mut states, mut newest) = (HashMap::new(), HashMap::new());
+    let mut states = HashMap::new();
+    let mut newest = HashMap::new();
     if ledger.exists() {
         let daemons = health::live_daemons(ledger).await?;
         status.daemons = daemons.len();
@@ -128,7 +129,9 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
     }
     let now = clock::now();
     for pipeline in &project.pipelines {
-        let (state, run) = (states.remove(&pipeline.name).unwrap_or_default(), newest.get(&pipeline.name));
+        let state = states.remove(&pipeline.name).unwrap_or_default();
+        let paused = state.paused_at.is_some();
+        let run = newest.get(&pipeline.name);
         if let Some(run) = run.filter(|run| run.status == RunStatus::Running)
             && !ledger.is_held(Resource::Pipeline(&run.pipeline)).await?
         {
@@ -139,8 +142,8 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
         status.pipelines.push(PipelineStatus {
             name: pipeline.name.clone(),
             schedule: pipeline.schedule.to_string(),
-            paused: state.paused_at.is_some(),
-            next_slot: pipeline.schedule.after(now).filter(|_| state.paused_at.is_none()),
+            paused,
+            next_slot: if paused { None } else { pipeline.schedule.after(now) },
             last_success: state.last_success,
             last_run: run.map(|run| LastRun {
                 id: run.id,

@@ -25,8 +25,9 @@ impl Start {
 
     /// Records the run. The caller holds the pipeline's lease, and commits.
     pub async fn begin(self, session: &mut Session<'_>) -> Result<RunPlan> {
-        let narrowed = |pipeline: Rc<Pipeline>, only: &Option<String>| {
-            only.as_ref().map_or(Ok(pipeline.clone()), |step| pipeline.only(step).map(Rc::new))
+        let select_steps = |pipeline: Rc<Pipeline>, only: &Option<String>| match only {
+            Some(step) => pipeline.only(step).map(Rc::new),
+            None => Ok(pipeline),
         };
         match self {
             Self::New { pipeline, date, only } => {
@@ -34,13 +35,13 @@ impl Start {
                     || runner::values_at(&pipeline.schedule, clock::now()),
                     |date| runner::values_on(&pipeline.schedule, date),
                 );
-                Ok(RunPlan::begin(session, narrowed(pipeline, &only)?, Trigger::Manual, values, only)
+                Ok(RunPlan::begin(session, select_steps(pipeline, &only)?, Trigger::Manual, values, only)
                     .await?
                     .expect("it claims no slot"))
             }
             Self::Again { pipeline, id } => match session.run(id).await? {
                 Some(run) if run.status.is_resumable() => {
-                    let chosen = narrowed(pipeline, &run.detail.only)?;
+                    let chosen = select_steps(pipeline, &run.detail.only)?;
                     Ok(RunPlan::resume(session, run, chosen).await?)
                 }
                 run => Err(OperationError::Usage(format!(
@@ -60,35 +61,37 @@ impl Start {
             session.commit().await?;
             Ok(services.execute(plan, lease).await?)
         };
-        owning(services, &pipeline, work).await
+        with_lease(services, &pipeline, work).await
     }
 }
 
-/// The run with this id, or else the newest that is the last of its pipeline and did not end well.
+/// The run with this id, or else the latest that failed.
 pub async fn to_resume(ledger: &Ledger, project: &Project, id: Option<i64>) -> Result<Start> {
     let run = match id {
         Some(_) => inspect::find_run(ledger, id).await?,
-        None => {
-            let mut session = ledger.read().await?;
-            let mut unfinished = Vec::new();
-            // Trying one step with --step does not settle the run that it failed in.
-            let is_whole =
-                |run: &Run| run.detail.missed.is_none() && (run.detail.only.is_none() || !run.status.is_good());
-            for pipeline in &project.pipelines {
-                let newest = session.history(Some(&pipeline.name), 20).await?;
-                unfinished.extend(newest.into_iter().find(is_whole).filter(|run| !run.status.is_good()));
-            }
-            let none = || {
-                OperationError::Usage(
-                    "there is nothing to resume: no pipeline's last run failed; `etld history` lists older runs".into(),
-                )
-            };
-            unfinished.into_iter().max_by_key(|run| run.id).ok_or_else(none)?
-        }
+        None => latest_failed_run(ledger, project).await?,
     };
     Ok(Start::Again { pipeline: project.choose(Some(&run.pipeline))?.clone(), id: run.id })
 }
 
+/// Of each pipeline's last run, the newest that did not end well.
+async fn latest_failed_run(ledger: &Ledger, project: &Project) -> Result<Run> {
+    // A missed slot is no run. A successful `--step` run is skipped too: the failed run before it is still unfinished.
+    let counts = |run: &Run| run.detail.missed.is_none() && (run.detail.only.is_none() || !run.status.is_good());
+    let mut session = ledger.read().await?;
+    let mut failed = Vec::new();
+    for pipeline in &project.pipelines {
+        let recent = session.history(Some(&pipeline.name), 20).await?;
+        failed.extend(recent.into_iter().find(counts).filter(|run| !run.status.is_good()));
+    }
+    failed.into_iter().max_by_key(|run| run.id).ok_or_else(|| {
+        OperationError::Usage(
+            "there is nothing to resume: no pipeline's last run failed; `etld history` lists older runs".into(),
+        )
+    })
+}
+
+/// Takes the pipeline's lease, or says which run has it.
 pub async fn acquire(ledger: &Rc<Ledger>, pipeline: &str) -> Result<Lease> {
     if let Some(lease) = ledger.acquire(Resource::Pipeline(pipeline)).await? {
         return Ok(lease);
@@ -103,8 +106,8 @@ pub async fn open_run(ledger: &Ledger, pipeline: &str) -> Result<Option<Run>> {
     Ok(ledger.read().await?.running().await?.into_iter().find(|run| run.pipeline == pipeline))
 }
 
-/// Does `work` as the pipeline's owner, after ending any run that a dead process left open.
-pub(super) async fn owning<T>(
+/// Does `work` under the pipeline's lease, after ending any run that a dead process left open.
+pub(super) async fn with_lease<T>(
     services: &Services,
     pipeline: &Rc<Pipeline>,
     work: impl AsyncFnOnce(&Lease) -> Result<T>,

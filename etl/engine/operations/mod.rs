@@ -1,4 +1,4 @@
-//! What a user can ask for, as typed results that the command line only renders.
+//! What a user can ask for, as typed results that the command line and the bot render.
 
 pub mod backfill;
 pub mod control;

@@ -53,12 +53,16 @@ impl Conversation {
         if self.telegram().chat.parse() != Ok(update.chat) && moved_to != Some(update.chat) {
             return false;
         }
-        if update.is_private || !self.handler.hears_groups() {
-            return update.is_private;
+        if update.is_private {
+            return true;
+        }
+        if !self.handler.hears_groups() {
+            return false;
         }
         let is_allowed = update.user.is_some_and(|user| allowed_users.contains(&user));
         let is_request = matches!(update.body, UpdateContent::Command { .. } | UpdateContent::Press { .. });
-        if !is_allowed && is_request && !self.has_warned_of_stranger.replace(true) {
+        if !is_allowed && is_request && !self.has_warned_of_stranger.get() {
+            self.has_warned_of_stranger.set(true);
             tracing::warn!("a command from the group is ignored, as its sender is not in allowed_users");
         }
         is_allowed

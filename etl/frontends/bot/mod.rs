@@ -1,4 +1,4 @@
-//! Telegram's other direction: what users send to the bot.
+//! Receives and answers what users send to the Telegram bot.
 //!
 //! A `poller` stores each update in the ledger's inbox before Telegram is told that it arrived. A
 //! [`ChatHandler`] then takes the updates of its queue in order, and marks each one handled in the
@@ -31,6 +31,10 @@ pub const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// A command's name, and what the menu says that it does.
 pub type MenuItem = (&'static str, &'static str);
+
+const HELP: &str = "help";
+/// Telegram sends this command when a user first opens the chat.
+const START: &str = "start";
 
 /// Acts on one kind of message from the chat.
 #[async_trait::async_trait(?Send)]
@@ -72,7 +76,7 @@ impl BotFrontend {
         Self { handlers, bot: RefCell::default() }
     }
 
-    fn switched_on(&self, settings: &Settings) -> impl Iterator<Item = (&Rc<dyn ChatHandler>, TelegramChat)> {
+    fn enabled_handlers(&self, settings: &Settings) -> impl Iterator<Item = (&Rc<dyn ChatHandler>, TelegramChat)> {
         self.handlers.iter().filter_map(|handler| Some((handler, handler.chat(settings).ok()??)))
     }
 }
@@ -87,7 +91,7 @@ impl Frontend for BotFrontend {
         daemon.ready().await;
         let project = daemon.project();
         let conversations: Vec<Conversation> = self
-            .switched_on(&project.settings)
+            .enabled_handlers(&project.settings)
             .map(|(handler, chat)| Conversation::new(handler.clone(), chat, daemon))
             .collect();
         let mut pollers: Vec<Poller> = Vec::new();
@@ -117,7 +121,7 @@ impl Frontend for BotFrontend {
     }
 
     fn queues(&self, settings: &Settings) -> Vec<Queue> {
-        self.switched_on(settings).map(|(handler, _)| handler.queue()).collect()
+        self.enabled_handlers(settings).map(|(handler, _)| handler.queue()).collect()
     }
 
     async fn drain(&self, limit: Duration) {
@@ -135,7 +139,8 @@ pub struct Bot {
 }
 
 impl Bot {
-    /// Listens until the daemon stops, and sends for ever: a reply cut off in flight would be sent twice.
+    /// Polls and handles updates until the daemon stops. Sending goes on after that, because a reply
+    /// that was cut off in flight would be sent again at the next start.
     async fn serve(&self) {
         let polling = join_all(self.pollers.iter().map(|poller| poller.serve(self)));
         let handling =
@@ -156,7 +161,7 @@ impl Bot {
             listeners.iter().copied().find(|conversation| wants(&*conversation.handler))
         };
         match &update.body {
-            // An edit of a command would carry it out again.
+            // An edited command is ignored, as it was carried out when it was first sent.
             UpdateContent::Command { .. } if update.is_edit => None,
             UpdateContent::Command { name, .. } => {
                 let owner = first_that(&|handler| handler.commands().iter().any(|(known, _)| known == name));
@@ -174,7 +179,7 @@ impl Bot {
             of_this_bot.filter(|conversation| conversation.telegram().chat == asked.telegram().chat)
         };
         let mut help = match command {
-            "help" | "start" => reply("etld"),
+            HELP | START => reply("etld"),
             _ => reply(format!("I do not know /{}", redact::excerpt(command, 40))),
         };
         for introduction in in_this_chat().filter_map(|conversation| conversation.handler.introduction()) {
@@ -182,7 +187,7 @@ impl Bot {
         }
         help.push_paragraph(
             Weight::Routine,
-            menu(in_this_chat()).iter().map(|(name, does)| format!("/{name}: {does}")),
+            menu(in_this_chat()).iter().map(|(name, description)| format!("/{name}: {description}")),
         );
         help
     }
@@ -190,5 +195,5 @@ impl Bot {
 
 fn menu<'a>(conversations: impl Iterator<Item = &'a Conversation>) -> Vec<MenuItem> {
     let commands = conversations.flat_map(|conversation| conversation.handler.commands());
-    commands.copied().chain([("help", "what this bot does")]).collect()
+    commands.copied().chain([(HELP, "what this bot does")]).collect()
 }

@@ -50,17 +50,17 @@ pub struct Image {
 impl Update {
     /// `None` for what is not a user's message or button press, or is meant for another bot.
     pub fn read(raw: &Value, username: &str) -> Option<Self> {
-        let (press, edit) = (&raw["callback_query"], &raw["edited_message"]);
+        let press = &raw["callback_query"];
+        let edit = &raw["edited_message"];
         let message = [&raw["message"], edit, &press["message"]].into_iter().find(|message| message.is_object())?;
-        let (body, user) = match press["id"].as_str() {
-            Some(id) => (
-                UpdateContent::Press { id: id.to_owned(), data: press["data"].as_str()?.to_owned() },
-                press["from"]["id"].as_i64(),
-            ),
-            None => (
-                UpdateContent::read(message, username)?,
-                message["from"]["id"].as_i64().filter(|_| message["sender_chat"].is_null()),
-            ),
+        let body = match press["id"].as_str() {
+            Some(id) => UpdateContent::Press { id: id.to_owned(), data: press["data"].as_str()?.to_owned() },
+            None => UpdateContent::read(message, username)?,
+        };
+        let user = match body {
+            UpdateContent::Press { .. } => press["from"]["id"].as_i64(),
+            _ if message["sender_chat"].is_null() => message["from"]["id"].as_i64(),
+            _ => None,
         };
         Some(Self {
             chat: message["chat"]["id"].as_i64()?,
@@ -75,7 +75,8 @@ impl Update {
         })
     }
 
-    /// The same each time that Telegram delivers it. Its id alone is not enough, as ids can start again.
+    /// The inbox's key, which is the same each time that Telegram delivers this update. `update_id`
+    /// alone is not enough, as Telegram may start its ids again.
     pub fn key(&self, bot: &str, update_id: i64) -> String {
         format!("{bot} {update_id} {} {}", self.message_id, self.sent_at.timestamp())
     }
@@ -83,38 +84,50 @@ impl Update {
 
 impl UpdateContent {
     fn read(message: &Value, username: &str) -> Option<Self> {
-        let text = |value: &Value| value.as_str().map(|text| redact::scrub(text).replace('\0', ""));
-        if let Some(text) = text(&message["text"]) {
-            let mut words = text.split_whitespace().map(str::to_owned);
-            let first = words.next().unwrap_or_default();
-            let Some(command) = first.strip_prefix('/').filter(|name| name.starts_with(char::is_alphabetic)) else {
-                return Some(Self::Text(text));
-            };
-            let (name, addressee) = command.split_once('@').unwrap_or((command, username));
-            return addressee
-                .eq_ignore_ascii_case(username)
-                .then(|| Self::Command { name: name.to_lowercase(), arguments: words.take(3).collect() });
+        if let Some(text) = clean_text(&message["text"]) {
+            return Self::read_text(text, username);
         }
-        let pixels =
-            |size: &&Value| size["width"].as_u64().unwrap_or(0).saturating_mul(size["height"].as_u64().unwrap_or(0));
-        let largest = message["photo"].as_array().and_then(|sizes| sizes.iter().max_by_key(pixels));
-        let document = &message["document"];
-        let name = document["file_name"].as_str().unwrap_or_default().to_lowercase();
-        let is_image = document["mime_type"].as_str().is_some_and(|kind| kind.starts_with("image/"))
-            || [".jpg", ".jpeg", ".png", ".heic", ".webp"].iter().any(|end| name.ends_with(end));
-        match largest.or(is_image.then_some(document)) {
-            Some(file) => Some(Self::Image(Image {
+        if let Some(file) = image_file(message) {
+            return Some(Self::Image(Image {
                 file_id: file["file_id"].as_str()?.to_owned(),
                 unique_id: file["file_unique_id"].as_str()?.to_owned(),
                 size: file["file_size"].as_u64(),
-                caption: text(&message["caption"]),
-                album: text(&message["media_group_id"]),
-            })),
-            None => {
-                let kinds =
-                    ["document", "video", "video_note", "voice", "audio", "sticker", "location", "contact", "poll"];
-                kinds.iter().any(|kind| !message[kind].is_null()).then_some(Self::Unsupported)
-            }
+                caption: clean_text(&message["caption"]),
+                album: clean_text(&message["media_group_id"]),
+            }));
         }
+        let kinds = ["document", "video", "video_note", "voice", "audio", "sticker", "location", "contact", "poll"];
+        kinds.iter().any(|kind| !message[kind].is_null()).then_some(Self::Unsupported)
     }
+
+    /// `None` for a command to another bot, as in `/status@other_bot`.
+    fn read_text(text: String, username: &str) -> Option<Self> {
+        let mut words = text.split_whitespace().map(str::to_owned);
+        let first = words.next().unwrap_or_default();
+        let Some(command) = first.strip_prefix('/').filter(|name| name.starts_with(char::is_alphabetic)) else {
+            return Some(Self::Text(text));
+        };
+        let (name, addressee) = command.split_once('@').unwrap_or((command, username));
+        if !addressee.eq_ignore_ascii_case(username) {
+            return None;
+        }
+        Some(Self::Command { name: name.to_lowercase(), arguments: words.take(3).collect() })
+    }
+}
+
+/// Text that is fit to store: with no secret, and no NUL, which PostgreSQL refuses.
+fn clean_text(value: &Value) -> Option<String> {
+    value.as_str().map(|text| redact::scrub(text).replace('\0', ""))
+}
+
+/// The largest size of a message's photo, or else its document if that is an image.
+fn image_file(message: &Value) -> Option<&Value> {
+    let pixels =
+        |size: &&Value| size["width"].as_u64().unwrap_or(0).saturating_mul(size["height"].as_u64().unwrap_or(0));
+    let largest = message["photo"].as_array().and_then(|sizes| sizes.iter().max_by_key(pixels));
+    let document = &message["document"];
+    let name = document["file_name"].as_str().unwrap_or_default().to_lowercase();
+    let is_image = document["mime_type"].as_str().is_some_and(|kind| kind.starts_with("image/"))
+        || [".jpg", ".jpeg", ".png", ".heic", ".webp"].iter().any(|end| name.ends_with(end));
+    largest.or(is_image.then_some(document))
 }

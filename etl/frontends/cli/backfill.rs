@@ -45,12 +45,13 @@ impl BackfillArgs {
                 backfill::run(services, project.choose(self.pipeline.as_deref())?, self.from, self.to, progress).await;
             bar.finish_and_clear();
             let backfilled = result?;
-            match self.output.json {
-                true => print_json(&backfilled.runs.iter().map(RunView::from).collect::<Vec<_>>()),
-                false => print(backfilled.summary.to_text()),
+            if self.output.json {
+                print_json(&backfilled.runs.iter().map(RunView::from).collect::<Vec<_>>());
+            } else {
+                print(backfilled.summary.to_text());
             }
             Ok(backfilled.complete)
         };
-        self.output.serve(invocation, work).await
+        self.output.with_services(invocation, work).await
     }
 }

@@ -14,7 +14,7 @@ pub struct CompletionsArgs {
 
 impl CompletionsArgs {
     pub(super) fn execute(self, invocation: &Invocation) {
-        // The generator would panic if its reader went away.
+        // The generator panics on a failed write, as to a closed pipe, so it writes to memory.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut parser(&invocation.plugins.templates), "etld", &mut script);
         let _ = std::io::stdout().write_all(&script);

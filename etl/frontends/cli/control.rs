@@ -8,6 +8,9 @@ use super::{Invocation, print};
 use crate::engine::operations::{Result, control, inspect};
 use crate::ledger::{Ledger, Resource, RunStatus, Session};
 
+/// How long `cancel` waits for the run to end.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Args)]
 pub struct PipelineArgs {
     /// May be left out when there is only one
@@ -17,11 +20,11 @@ pub struct PipelineArgs {
 impl PipelineArgs {
     pub(super) async fn cancel(self, invocation: &Invocation) -> Result<()> {
         let ledger = invocation.ledger()?;
-        let open = ledger.read().await?.running().await?;
-        let named: Vec<_> =
-            open.iter().filter(|run| self.pipeline.as_ref().is_none_or(|name| *name == run.pipeline)).collect();
-        // What is running can be cancelled whatever has become of the config.
-        let name = &match named[..] {
+        let open_runs = ledger.read().await?.running().await?;
+        let matching: Vec<_> =
+            open_runs.iter().filter(|run| self.pipeline.as_ref().is_none_or(|name| *name == run.pipeline)).collect();
+        // If just one run fits, the config is not read: it may be broken, or no longer have that pipeline.
+        let name = &match matching[..] {
             [only] => only.pipeline.clone(),
             _ => invocation.project()?.choose(self.pipeline.as_deref())?.name.clone(),
         };
@@ -32,7 +35,7 @@ impl PipelineArgs {
             print(format!("{name} is not running"));
             return Ok(());
         };
-        let deadline = tokio::time::Instant::now() + Duration::from_secs(30);
+        let deadline = tokio::time::Instant::now() + CANCEL_TIMEOUT;
         while ledger.is_held(Resource::Pipeline(name)).await?
             && run.status == RunStatus::Running
             && tokio::time::Instant::now() < deadline
@@ -58,9 +61,9 @@ impl PipelineArgs {
         let name = &project.choose(self.pipeline.as_deref())?.name;
         let ledger = Ledger::new(project.settings.ledger.clone());
         let mut session = ledger.write().await?;
-        let said = change(&mut session, name).await?;
+        let answer = change(&mut session, name).await?;
         session.commit().await?;
-        print(said);
+        print(answer);
         Ok(())
     }
 }

@@ -25,6 +25,7 @@ impl HistoryArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<()> {
         let runs = inspect::history(&invocation.ledger()?, self.pipeline.as_deref(), self.limit).await?;
         if runs.is_empty() && self.pipeline.is_some() {
+            // This fails, with a suggestion, if the name is misspelt.
             invocation.project()?.choose(self.pipeline.as_deref())?;
         }
         if self.json {
@@ -33,13 +34,13 @@ impl HistoryArgs {
         }
         let mut rows = vec![["RUN", "PIPELINE", "DATE", "STARTED", "TOOK", "STATUS", ""].map(String::from).to_vec()];
         for run in &runs {
-            let took = run.ended_at.filter(|_| run.detail.missed.is_none()).map(|_| text::duration(run.detail.elapsed));
+            let has_run = run.ended_at.is_some() && run.detail.missed.is_none();
             rows.push(vec![
                 run.id.to_string(),
                 run.pipeline.clone(),
                 run.detail.values.run_date.to_string(),
                 clock::readable(run.started_at),
-                took.unwrap_or_default(),
+                if has_run { text::duration(run.detail.elapsed) } else { String::new() },
                 format!("{} {}", summary::mark(run.status), run.status.name()),
                 redact::excerpt(&notices::cause(run), 160),
             ]);

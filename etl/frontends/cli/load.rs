@@ -48,23 +48,29 @@ pub struct LoadArgs {
 
 impl LoadArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let (dir, table) = (std::env::current_dir().map_err(failed)?, self.keys()?);
+        let dir = std::env::current_dir().map_err(failed)?;
+        let table = self.keys()?;
+        let has_pipe = true;
         let step = Keys::new(&table, &dir)
-            .read_all(|keys| LoadStep::read(keys, true))
+            .read_all(|keys| LoadStep::read(keys, has_pipe))
             .map_err(|error| OperationError::Usage(error.to_string()))?;
         let database = self.location(invocation, &dir)?;
-        // A dry run makes no file where there was none.
-        let is_absent = self.dry_run && database.file().is_some_and(|file| !file.exists());
-        let scratch = is_absent.then(tempfile::tempdir).transpose().map_err(failed)?;
-        let stand_in = scratch.as_ref().map(|folder| Location::Sqlite(folder.path().join("dry-run.db")));
+        // Opening a SQLite file creates it. A dry run must not, so it loads into a temporary one instead.
+        let needs_scratch = self.dry_run && database.file().is_some_and(|file| !file.exists());
+        let scratch = if needs_scratch { Some(tempfile::tempdir().map_err(failed)?) } else { None };
+        let destination = match &scratch {
+            Some(folder) => Location::Sqlite(folder.path().join("dry-run.db")),
+            None => database.clone(),
+        };
 
         let report = Arc::new(Mutex::new(StepReport::default()));
         let collected = report.clone();
-        let context = Context::new(setup(stand_in.unwrap_or(database.clone())), move |event| {
+        let context = Context::new(setup(destination), move |event| {
             drop(collected.lock().unwrap_or_else(PoisonError::into_inner).absorb(event))
         });
         let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}").expect("a valid template");
-        let (bar, began) = (ProgressBar::no_length().with_style(style), Instant::now());
+        let bar = ProgressBar::no_length().with_style(style);
+        let began = Instant::now();
         logging::keep_below(&bar);
         let loaded = step.load(&context, if self.dry_run { Commit::Never } else { Commit::Plain }).await;
         bar.finish_and_clear();
@@ -72,19 +78,7 @@ impl LoadArgs {
         let report = report.lock().unwrap_or_else(PoisonError::into_inner);
         match loaded {
             Ok(loaded) if self.json => print_json(&self.counts(&loaded)),
-            Ok(loaded) => {
-                let (rows, breakdown) =
-                    (text::count(report.rows.unwrap_or(0), "row"), report.breakdown.as_deref().unwrap_or_default());
-                print(format!(
-                    "{}: {rows} ({breakdown}) · {} · {database}",
-                    self.into,
-                    text::duration(began.elapsed())
-                ));
-                report.notes.iter().chain(&report.warnings).for_each(print);
-                if self.dry_run {
-                    print(format!("columns: {}\nThis was a dry run: nothing was written.", loaded.columns.join(", ")));
-                }
-            }
+            Ok(loaded) => self.print_summary(&loaded, &report, &database, began.elapsed()),
             Err(StepError::NoData(reason)) if self.json => {
                 print_json(&json!({"status": "no_data", "message": redact::scrub(&reason)}))
             }
@@ -96,6 +90,16 @@ impl LoadArgs {
             }
         }
         Ok(())
+    }
+
+    fn print_summary(&self, loaded: &Loaded, report: &StepReport, database: &Location, elapsed: Duration) {
+        let rows = text::count(report.rows.unwrap_or(0), "row");
+        let breakdown = report.breakdown.as_deref().unwrap_or_default();
+        print(format!("{}: {rows} ({breakdown}) · {} · {database}", self.into, text::duration(elapsed)));
+        report.notes.iter().chain(&report.warnings).for_each(print);
+        if self.dry_run {
+            print(format!("columns: {}\nThis was a dry run: nothing was written.", loaded.columns.join(", ")));
+        }
     }
 
     fn counts(&self, Loaded { written, rejects, .. }: &Loaded) -> serde_json::Value {
@@ -112,9 +116,14 @@ impl LoadArgs {
             ("from".into(), self.source.clone().into()),
             ("into".into(), self.into.clone().into()),
         ]);
-        keys.extend((!self.key.is_empty()).then(|| ("key".into(), self.key.iter().map(|name| name.trim()).collect())));
-        keys.extend(self.mode.clone().map(|mode| ("mode".into(), mode.into())));
-        // The user has just named the file, so only a process that still has it open makes it wait.
+        if !self.key.is_empty() {
+            keys.insert("key".into(), self.key.iter().map(|name| name.trim()).collect());
+        }
+        if let Some(mode) = &self.mode {
+            keys.insert("mode".into(), mode.clone().into());
+        }
+        // A file that the user names is taken to be complete, so it gets no time to settle. The load
+        // still waits for a process that has it open.
         if !self.source.contains("://") && !self.source.starts_with("sqlite:") && self.source != "-" {
             keys.insert("settle".into(), "1ms".into());
         }
@@ -143,12 +152,13 @@ impl LoadArgs {
                 redact::register_url_passwords(url);
                 Location::parse(url, dir).map_err(|cause| OperationError::Usage(format!("--database {cause}")))
             }
-            None if invocation.is_named || invocation.path.exists() => Ok(invocation.settings()?.database),
+            None if invocation.is_config_given || invocation.path.exists() => Ok(invocation.settings()?.database),
             None => Ok(Settings::without_file(dir)?.database),
         }
     }
 }
 
+/// A stand-in for a run, as `etld load` has none.
 fn setup(database: Location) -> AttemptSetup {
     let daily = Schedule::parse(schedule::DEFAULT, chrono_tz::UTC).expect("the default schedule");
     AttemptSetup {

@@ -36,14 +36,10 @@ impl LogsArgs {
             match &self.step {
                 None if output.is_empty() => {}
                 None => print(format!("\n── {} ──\n{output}", log.name)),
-                Some(_) => print(
-                    [Some(output), log.message.as_deref()]
-                        .into_iter()
-                        .flatten()
-                        .collect::<Vec<_>>()
-                        .join("\n")
-                        .trim_start_matches('\n'),
-                ),
+                Some(_) => {
+                    let message = log.message.as_ref().map(|message| format!("\n{message}")).unwrap_or_default();
+                    print(format!("{output}{message}").trim_start_matches('\n'));
+                }
             }
         }
         Ok(())

@@ -153,9 +153,10 @@ fn parser(templates: &[ProjectTemplate]) -> clap::Command {
 
 /// What every command starts from.
 struct Invocation {
+    /// Of the config file.
     path: PathBuf,
-    /// Whether the user named the config.
-    is_named: bool,
+    /// Whether the path came from `--config` or `ETLD_CONFIG`.
+    is_config_given: bool,
     plugins: Plugins,
 }
 
@@ -168,15 +169,16 @@ impl Invocation {
         Settings::load(&self.path, self.plugins.registry.apps())
     }
 
-    /// The ledger, also while the config has a mistake in it: the daemon may be running on the last good one.
+    /// The config's ledger. If the config is broken, the ledger in the default place is used if there is one,
+    /// as the daemon may still be running on the last good config.
     fn ledger(&self) -> Result<Ledger> {
         self.settings().map(|settings| Ledger::new(settings.ledger)).or_else(|error| {
-            let usual = Ledger::new(Settings::without_file(&self.path.with_file_name(""))?.ledger);
-            if !usual.exists() {
+            let default_ledger = Ledger::new(Settings::without_file(&self.path.with_file_name(""))?.ledger);
+            if !default_ledger.exists() {
                 return Err(error.into());
             }
-            tracing::warn!("using {}, as the config is broken: {error}", usual.location());
-            Ok(usual)
+            tracing::warn!("using {}, as the config is broken: {error}", default_ledger.location());
+            Ok(default_ledger)
         })
     }
 }
@@ -184,14 +186,16 @@ impl Invocation {
 pub fn main(role: Role, plugins: Plugins) -> ExitCode {
     let mut words: Vec<_> = std::env::args_os().collect();
     if role == Role::Supervised {
+        // `Role::command` put the role's flag and the parent's pid before the user's arguments.
         words.drain(1..3);
     }
     let matches = parser(&plugins.templates).get_matches_from(words);
     let Arguments { config, command } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let invocation = Invocation { path: ConfigFile::locate(config.as_deref()), is_named: config.is_some(), plugins };
-    let result = match command.charge().filter(|_| role == Role::Entry) {
-        Some(charge) => supervisor::main(charge).map_err(failed),
-        None => block_on(command.execute(invocation)),
+    let invocation =
+        Invocation { path: ConfigFile::locate(config.as_deref()), is_config_given: config.is_some(), plugins };
+    let result = match command.supervision() {
+        Some(supervised) if role == Role::Entry => supervisor::main(supervised).map_err(failed),
+        _ => block_on(command.execute(invocation)),
     };
     result.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {}", redact::scrub(&error.to_string()));
@@ -205,7 +209,7 @@ pub fn main(role: Role, plugins: Plugins) -> ExitCode {
 
 /// Sends the message that the supervisor passed as an argument.
 pub fn send_for_supervisor() -> ExitCode {
-    const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+    const SEND_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
     let sent = block_on(async {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
         os::unblock_signals();
@@ -213,7 +217,7 @@ pub fn send_for_supervisor() -> ExitCode {
         outbox.post_directly(serde_json::from_str(&std::env::args().nth(3).unwrap_or_default()).map_err(failed)?);
         tokio::select! {
             () = outbox.serve() => Ok(false),
-            sent = outbox.flush(PATIENCE, GiveUp::WhenBlocked) => Ok(sent),
+            sent = outbox.flush(SEND_TIMEOUT, GiveUp::WhenBlocked) => Ok(sent),
         }
     });
     exit_code(sent.unwrap_or(false))
@@ -221,7 +225,7 @@ pub fn send_for_supervisor() -> ExitCode {
 
 impl Command {
     /// Commands that run steps do so under the supervisor.
-    fn charge(&self) -> Option<Supervised> {
+    fn supervision(&self) -> Option<Supervised> {
         match self {
             Self::Daemon => Some(Supervised::Daemon),
             Self::Run(run::RunArgs { output, .. })
@@ -236,7 +240,8 @@ impl Command {
     async fn execute(self, invocation: Invocation) -> Result<ExitCode> {
         match self {
             Self::Daemon => {
-                let (link, signals) = (SupervisorLink::open().map_err(failed)?, Signals::listen().map_err(failed)?);
+                let link = SupervisorLink::open().map_err(failed)?;
+                let signals = Signals::listen().map_err(failed)?;
                 let Plugins { registry, frontends, .. } = invocation.plugins;
                 daemon::main(invocation.path, registry, frontends, link, signals).await?;
             }

@@ -30,7 +30,8 @@ impl NextArgs {
             Some(name) => std::slice::from_ref(project.choose(Some(name))?),
             None => &project.pipelines,
         };
-        let (after, count) = (self.after.unwrap_or_else(clock::now), self.count as usize);
+        let after = self.after.unwrap_or_else(clock::now);
+        let count = self.count as usize;
         let mut slots = Vec::new();
         for pipeline in pipelines {
             slots.extend(pipeline.schedule.slots_after(after).take(count).map(|slot| (slot, pipeline)));
@@ -38,7 +39,10 @@ impl NextArgs {
             slots.truncate(count);
         }
         if self.json {
-            let entries = slots.iter().map(|(slot, pipeline)| serde_json::json!({"slot": slot, "pipeline": pipeline.name, "run_date": pipeline.schedule.date_of(*slot)}));
+            let entries = slots.iter().map(|(slot, pipeline)| {
+                let run_date = pipeline.schedule.date_of(*slot);
+                serde_json::json!({"slot": slot, "pipeline": pipeline.name, "run_date": run_date})
+            });
             print_json(&entries.collect::<Vec<_>>());
             return Ok(());
         }

@@ -19,7 +19,7 @@ use crate::notify::channels::telegram::TelegramChat;
 use crate::notify::outbox::{GiveUp, Outbox};
 use crate::step::pipeline::Project;
 
-const SEND_PATIENCE: Duration = Duration::from_secs(15);
+const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -57,40 +57,39 @@ impl RunArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
             let pipeline = project.choose(self.pipeline.as_deref())?.clone();
-            Ok(self.output.show(&Start::New { pipeline, date: self.date, only: self.step }.execute(services).await?))
+            let ended = Start::New { pipeline, date: self.date, only: self.step }.execute(services).await?;
+            self.output.show(&ended);
+            Ok(ended.run.status.is_good())
         };
-        self.output.serve(invocation, work).await
+        self.output.with_services(invocation, work).await
     }
 }
 
 impl ResumeArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
-            Ok(self
-                .output
-                .show(&launch::to_resume(&services.ledger, project, self.run).await?.execute(services).await?))
+            let ended = launch::to_resume(&services.ledger, project, self.run).await?.execute(services).await?;
+            self.output.show(&ended);
+            Ok(ended.run.status.is_good())
         };
-        self.output.serve(invocation, work).await
+        self.output.with_services(invocation, work).await
     }
 }
 
 impl OutputArgs {
-    fn show(&self, ended: &EndedRun) -> bool {
-        if self.json {
-            print_json(&RunView::from(&ended.run))
-        } else {
-            print(ended.summary.to_text())
-        }
-        ended.run.status.is_good()
+    fn show(&self, ended: &EndedRun) {
+        if self.json { print_json(&RunView::from(&ended.run)) } else { print(ended.summary.to_text()) }
     }
 
-    /// Does `work`, which says whether it went well, with a sender beside it.
-    pub(super) async fn serve(
+    /// Opens the ledger and starts the outbox, does `work`, and waits for its messages to be sent.
+    /// `work` says whether it went well.
+    pub(super) async fn with_services(
         &self,
         invocation: &Invocation,
         work: impl AsyncFnOnce(&Services, &Project) -> Result<bool>,
     ) -> Result<ExitCode> {
-        let (link, signals) = (SupervisorLink::open().map_err(failed)?, Signals::listen().map_err(failed)?);
+        let link = SupervisorLink::open().map_err(failed)?;
+        let signals = Signals::listen().map_err(failed)?;
         let project = invocation.project()?;
         link.beat(&project.settings.daemon);
         let ledger = Rc::new(Ledger::new(project.settings.ledger.clone()));
@@ -106,20 +105,25 @@ impl OutputArgs {
             outbox.report_ledger_failure(error);
         }
         if !matches!(result, Err(OperationError::Usage(_) | OperationError::AlreadyRunning(_))) {
-            let stopped = async {
-                services.stop.cancelled().await;
-                outbox.flush(project.settings.daemon.stop_grace / 4, GiveUp::OnAnyFailure).await
-            };
-            let sent = tokio::select! {
-                sent = outbox.flush(SEND_PATIENCE, GiveUp::WhenBlocked) => sent,
-                sent = stopped => sent,
-            };
-            if !sent {
-                tracing::warn!("the summary has not been sent yet; it stays queued for the daemon or the next run");
-            }
+            flush_outbox(&services).await;
         }
         services.ledger.close().await;
         result.map(exit_code)
+    }
+}
+
+/// Waits for the queued messages to be sent, and less long once a stop is asked for.
+async fn flush_outbox(services: &Services) {
+    let after_stop = async {
+        services.stop.cancelled().await;
+        services.outbox.flush(services.settings.daemon.stop_grace / 4, GiveUp::OnAnyFailure).await
+    };
+    let sent = tokio::select! {
+        sent = services.outbox.flush(SEND_TIMEOUT, GiveUp::WhenBlocked) => sent,
+        sent = after_stop => sent,
+    };
+    if !sent {
+        tracing::warn!("the summary has not been sent yet; it stays queued for the daemon or the next run");
     }
 }
 

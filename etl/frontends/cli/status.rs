@@ -29,8 +29,8 @@ impl StatusArgs {
             rows.push(vec![
                 entry.name.clone(),
                 entry.schedule.clone(),
-                entry.last(now),
-                entry.next(&pipeline.schedule, now),
+                entry.describe_last_run(now),
+                entry.describe_next_run(&pipeline.schedule, now),
             ]);
         }
         print(table::layout(&rows, &[]));

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
+use self::crontab::UserColumn;
 use self::templates::NewProject;
 pub use self::templates::{BUILT_IN as BUILT_IN_TEMPLATES, ProjectTemplate};
 use super::{Invocation, print, schema};
@@ -45,7 +46,10 @@ impl InitArgs {
             return Err(OperationError::Usage(format!("{} {cause}", config.display())));
         }
         let mut project = match &self.from_crontab {
-            Some(path) => NewProject::for_crontab(crontab::read(path, self.user_column)?),
+            Some(path) => {
+                let user_column = if self.user_column { UserColumn::Present } else { UserColumn::Detect };
+                NewProject::for_crontab(crontab::read(path, user_column, invocation.plugins.registry.apps())?)
+            }
             None => {
                 let chosen = invocation
                     .plugins
@@ -61,16 +65,18 @@ impl InitArgs {
 
         for (name, contents) in &project.files {
             let path = self.dir.join(name);
-            print(match create(&path, contents).map_err(|error| cannot_write(&path, &error))? {
-                true => format!("wrote {}", path.display()),
-                false => format!("kept  {}: it was there already, so check that it fits", path.display()),
-            });
+            let is_new = create(&path, contents).map_err(|error| cannot_write(&path, &error))?;
+            if is_new {
+                print(format!("wrote {}", path.display()));
+            } else {
+                print(format!("kept  {}: it was there already, so check that it fits", path.display()));
+            }
         }
         if !project.notes.is_empty() {
             print(format!("\n{}", project.notes.join("\n")));
         }
         print(format!("\nNext, in the folder {}", self.dir.display()));
-        project.next.iter().for_each(|line| print(format!("  {line}")));
+        project.next_commands.iter().for_each(|line| print(format!("  {line}")));
         print("Without Docker: export the variables of .env, then `etld run` or `etld daemon`.");
         Ok(())
     }

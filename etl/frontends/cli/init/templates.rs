@@ -8,7 +8,7 @@ pub struct NewProject {
     pub files: Vec<(&'static str, String)>,
     pub notes: Vec<String>,
     /// The commands that start the project.
-    pub next: Vec<String>,
+    pub next_commands: Vec<String>,
 }
 
 /// A choice of `etld init --template`.
@@ -105,7 +105,7 @@ impl ProjectTemplate<'_> {
     pub fn new_project(&self) -> NewProject {
         let mut compose = include_str!("files/compose.yml").to_owned();
         let mut files: Vec<_> = self.files.iter().map(|&(name, text)| (name, text.to_owned())).collect();
-        let mut next = vec![format!("cp .env.example .env    # and fill in {}", self.fill_in)];
+        let mut next_commands = vec![format!("cp .env.example .env    # and fill in {}", self.fill_in)];
         if let Some(ProjectImage { base, tools }) = self.image {
             compose = compose.replace("image: etld", "build: .");
             let dockerfile = include_str!("files/Dockerfile").replace("@BASE@", base).replace("@TOOLS@", tools);
@@ -115,9 +115,9 @@ impl ProjectTemplate<'_> {
         if self.has_backup_folder {
             let mount = "      - data:/data\n      - ./backup:/backup\n    environment:\n      BACKUP_DIR: /backup\n";
             compose = compose.replace("      - data:/data\n", mount);
-            next.push("mkdir backup && sudo chown 10001 backup    # Docker Desktop needs no chown".to_owned());
+            next_commands.push("mkdir backup && sudo chown 10001 backup    # Docker Desktop needs no chown".to_owned());
         }
-        next.extend(["docker compose up -d", "docker compose logs -f"].map(String::from));
+        next_commands.extend(["docker compose up -d", "docker compose logs -f"].map(String::from));
         files.extend([
             ("docker-compose.yml", compose),
             (".env.example", format!("{}\n{}", include_str!("files/env"), self.variables).trim_end().to_owned() + "\n"),
@@ -127,7 +127,7 @@ impl ProjectTemplate<'_> {
             config: self.config.to_owned(),
             files,
             notes: self.notes.iter().map(|&note| note.to_owned()).collect(),
-            next,
+            next_commands,
         }
     }
 }

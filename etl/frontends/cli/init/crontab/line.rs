@@ -29,8 +29,10 @@ impl<'a> Line<'a> {
         {
             return Self::Variable { name, value: unquote(value.trim()) };
         }
-        let (mut fields, mut rest) = (Vec::new(), line);
-        for _ in 0..if line.starts_with('@') { 1 } else { 5 } {
+        let field_count = if line.starts_with('@') { 1 } else { 5 };
+        let mut fields = Vec::new();
+        let mut rest = line;
+        for _ in 0..field_count {
             let (field, after) = first_word(rest);
             fields.push(field);
             rest = after;
@@ -50,7 +52,8 @@ fn unquote(text: &str) -> &str {
 fn schedule(fields: &[&str]) -> String {
     match *fields {
         [nickname] => nickname.to_lowercase(),
-        // To cron, either day is enough only if neither field starts with a star. `+` asks for both.
+        // Cron needs both the day and the weekday to match if either field starts with a star, as `*/2`
+        // does. etld's schedules need only one of them, unless the weekday has a `+`.
         [minute, hour, day, month, weekday]
             if day != "*" && weekday != "*" && (day.starts_with('*') || weekday.starts_with('*')) =>
         {
@@ -62,7 +65,9 @@ fn schedule(fields: &[&str]) -> String {
 
 /// The shell script that does what cron does with `command`, where a bare `%` starts its input and then breaks lines.
 pub fn script(command: &str) -> Result<String, &'static str> {
-    let (mut parts, mut part, mut characters) = (Vec::new(), String::new(), command.chars());
+    let mut parts = Vec::new();
+    let mut part = String::new();
+    let mut characters = command.chars();
     while let Some(character) = characters.next() {
         match character {
             '%' => parts.push(std::mem::take(&mut part)),
@@ -76,9 +81,12 @@ pub fn script(command: &str) -> Result<String, &'static str> {
     if parts.is_empty() {
         return Ok(part);
     }
-    parts.extend(Some(part).filter(|last| !last.is_empty()));
+    if !part.is_empty() {
+        parts.push(part);
+    }
     let command = parts.remove(0);
     let count = |mark| command.matches(mark).count();
+    // As in `date +%F`, or a % inside brackets or quotes.
     if command.ends_with('+')
         || count('(') > count(')')
         || ['"', '\'', '`'].into_iter().any(|quote| count(quote) % 2 == 1)
@@ -86,6 +94,6 @@ pub fn script(command: &str) -> Result<String, &'static str> {
         return Err("cron would cut the command at its first %, which cannot be what was meant; write each as \\%");
     }
     let input: String = parts.iter().map(|line| format!("{line}\n")).collect();
-    // No line of the input has a %, so none can be taken for its end.
+    // No line of the input has a %, so none can be taken for the `%END` of the here-document.
     Ok(format!("exec <<'%END'\n{input}%END\n{command}"))
 }

@@ -13,7 +13,7 @@ use self::line::{Line, first_word};
 use crate::base::schedule::{self, Schedule};
 use crate::base::template::{self, Template};
 use crate::base::{os, redact, text};
-use crate::config;
+use crate::config::{self, AppConfig};
 use crate::engine::operations::{OperationError, Result};
 
 /// Accounts that jobs often run as, and that nobody would mean as a program.
@@ -32,20 +32,31 @@ pub struct Converted {
     pub notes: Vec<String>,
 }
 
-pub fn read(path: &Path, has_users: bool) -> Result<Converted> {
+/// Whether each job names a user before its command, as in /etc/crontab.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UserColumn {
+    Present,
+    /// Judge by the file's path and its jobs.
+    Detect,
+}
+
+pub fn read(path: &Path, user_column: UserColumn, apps: &[AppConfig]) -> Result<Converted> {
     let text = config::read_text(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
         .map_err(|error| OperationError::Usage(format!("cannot read {}: {error}", path.display())))?;
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
-    let has_users = has_users
+    let has_users = user_column == UserColumn::Present
         || path.ends_with("etc/crontab")
         || path.parent().is_some_and(|folder| folder.ends_with("cron.d"))
         || lines
             .iter()
             .any(|line| matches!(Line::parse(line), Line::Job { rest, .. } if USERS.contains(&first_word(rest).0)));
 
-    let mut converter = Converter { has_users, local_zone: local_zone(), ..Converter::default() };
+    // An application's variables start with the name of its table.
+    let owners = apps.iter().map(|app| app.table).chain(["telegram"]);
+    let reserved_prefixes = owners.map(|owner| format!("{}_", owner.to_uppercase())).collect();
+    let mut converter = Converter { has_users, reserved_prefixes, local_zone: local_zone(), ..Converter::default() };
     for (index, line) in lines.into_iter().enumerate() {
-        converter.number = index + 1;
+        converter.line_number = index + 1;
         converter.convert(line);
         // Each job repeats the variables above it, so the config can outgrow the crontab many times over.
         if converter.converted.config.len() as u64 > config::MAX_BYTES {
@@ -68,15 +79,16 @@ fn local_zone() -> Tz {
 struct Converter {
     converted: Converted,
     has_users: bool,
+    /// How the names of the variables that etld itself reads from `.env` begin.
+    reserved_prefixes: Vec<String>,
     local_zone: Tz,
     used_local_zone: bool,
-    /// The line that is being read.
-    number: usize,
+    line_number: usize,
     /// The variables set so far, as the config is to spell them.
     env: BTreeMap<String, String>,
     cron_zone: Option<String>,
-    /// The variables that have been sent to `.env`.
-    moved: HashSet<String>,
+    /// The variables whose values the user is told to put in `.env`.
+    moved_to_env_file: HashSet<String>,
     /// How many pipelines are named after each program.
     names: HashMap<String, usize>,
 }
@@ -98,7 +110,10 @@ impl Converter {
 
     fn set(&mut self, name: &str, value: &str) {
         match name {
-            "CRON_TZ" => return self.cron_zone = Some(value.to_owned()).filter(|zone| !zone.is_empty()),
+            "CRON_TZ" => {
+                self.cron_zone = if value.is_empty() { None } else { Some(value.to_owned()) };
+                return;
+            }
             "MAILTO" | "MAILFROM" | "CONTENT_TYPE" | "CONTENT_TRANSFER_ENCODING" => {
                 return self.note(&format!("{name} is not used: etld sends no mail, and reports on Telegram"));
             }
@@ -108,12 +123,13 @@ impl Converter {
         }
         let has_password = url::Url::parse(value).is_ok_and(|url| url.password().is_some());
         let spelling = if redact::is_secret_name(name) || has_password || has_placeholder(value) {
-            // The bot's own variables, and one that is set twice, need another name there.
-            let is_taken = name.starts_with("TELEGRAM_") || name.starts_with("JOURNAL_") || self.moved.contains(name);
-            let variable = if is_taken { format!("{name}_{}", self.number) } else { name.to_owned() };
+            // In `.env`, a name that etld itself reads, or that the crontab has set before, would clash.
+            let is_taken = self.reserved_prefixes.iter().any(|prefix| name.starts_with(prefix))
+                || self.moved_to_env_file.contains(name);
+            let variable = if is_taken { format!("{name}_{}", self.line_number) } else { name.to_owned() };
             self.note(&format!("the value of {name} does not belong in etld.toml; put it in .env as {variable}"));
-            self.converted.variables += &format!("# From line {} of the crontab.\n#{variable}=\n", self.number);
-            self.moved.insert(name.to_owned());
+            self.converted.variables += &format!("# From line {} of the crontab.\n#{variable}=\n", self.line_number);
+            self.moved_to_env_file.insert(name.to_owned());
             format!("{{{{ env.{variable} }}}}")
         } else {
             value.to_owned()
@@ -146,7 +162,7 @@ impl Converter {
         }
 
         let name = self.name_for(command);
-        self.remark_on(&name, user, command);
+        self.note_user(&name, user, command);
         if script.contains('\n') {
             self.note("what follows the first % is the command's input, as under cron; a percent sign is written \\%");
         }
@@ -158,7 +174,8 @@ impl Converter {
         Ok(())
     }
 
-    fn remark_on(&mut self, name: &str, user: &str, command: &str) {
+    /// Notes that a job's user is dropped, or that its first word may be a user that was taken for a program.
+    fn note_user(&mut self, name: &str, user: &str, command: &str) {
         let (program, arguments) = first_word(command);
         if !user.is_empty() {
             self.note(&format!("{name} ran as {user}, and now runs as the user that etld runs as"));
@@ -173,7 +190,7 @@ impl Converter {
 
     fn write_pipeline(&mut self, name: &str, schedule: &str, zone: Tz, script: &str) {
         let quoted = |text: &str| toml::Value::from(text).to_string();
-        // An array, because a string would run under -e and pipefail, which cron does not set.
+        // `run` is written as an array: etld runs a string under -e and pipefail, and cron sets neither.
         let shell = quoted(self.env.get("SHELL").map_or("/bin/sh", String::as_str));
         let mut text = format!(
             "\n[[pipeline]]\nname = \"{name}\"\nschedule = {}\ntimezone = \"{zone}\"\n\n\
@@ -211,7 +228,7 @@ impl Converter {
     }
 
     fn note(&mut self, text: &str) {
-        let note = format!("line {}: {text}", self.number);
+        let note = format!("line {}: {text}", self.line_number);
         self.comment(&format!("# {note}"));
         self.converted.notes.push(note);
     }
