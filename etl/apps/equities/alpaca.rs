@@ -8,11 +8,11 @@ use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, endpoint, gist};
+use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, describe_body, endpoint};
 use crate::base::clock::{self, Timestamp};
 use crate::base::http::{self, Fetcher, Request};
 
-/// An hour after the close, in New York. The free plan lags by a quarter of an hour.
+/// When a day's bar is final, in New York: an hour after the close, as the free plan lags by 15 minutes.
 const FINAL_AT: NaiveTime = NaiveTime::from_hms_opt(17, 0, 0).unwrap();
 
 pub struct Alpaca {
@@ -50,10 +50,12 @@ impl Alpaca {
         from: NaiveDate,
         adjustment: &str,
     ) -> Result<Vec<AlpacaBar>, ProviderError> {
-        let (mut rows, mut tokens, mut token) = (Vec::new(), HashSet::new(), None::<String>);
+        let mut rows = Vec::new();
+        let mut seen_tokens = HashSet::new();
+        let mut token: Option<String> = None;
         loop {
             let mut url = endpoint(&self.base, ["v2", "stocks", "bars"]);
-            // No `end`: today's date there is refused on the free plan.
+            // `end` is left out, because the free plan refuses today's date there.
             let query = [
                 ("symbols", symbol),
                 ("timeframe", "1Day"),
@@ -66,31 +68,33 @@ impl Alpaca {
             let response = fetcher.send(&Request { headers: self.headers.clone(), ..Request::get(url) }).await?;
             let status = response.status().as_u16();
             let body = http::read_limited(response, MAX_REPLY_BYTES).await?;
-            let page = serde_json::from_slice::<BarsPage>(&body).ok().filter(|_| status == 200).ok_or_else(|| {
-                let message = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default()["message"]
-                    .as_str()
-                    .map(|text| gist(text.as_bytes()));
-                let said = format!("Alpaca answered {status} with {}", message.unwrap_or_else(|| gist(&body)));
-                match status {
-                    400 | 422 => ProviderError::Symbol(said),
-                    401 | 403 => ProviderError::Settings(format!(
-                        "{said}; check APCA_API_KEY_ID, APCA_API_SECRET_KEY and `feed`"
-                    )),
-                    500.. => ProviderError::Passing(said),
-                    _ => ProviderError::Blocked(said),
-                }
-            })?;
+            let page = match serde_json::from_slice::<BarsPage>(&body) {
+                Ok(page) if status == 200 => page,
+                _ => return Err(refusal(status, &body)),
+            };
             rows.extend(page.bars.into_iter().flat_map(HashMap::into_values).flatten());
             // A short page is not the end; only a missing token is.
             token = page.next_page_token.filter(|token| !token.is_empty());
             match &token {
                 None => return Ok(rows),
-                Some(token) if !tokens.insert(token.clone()) || tokens.len() > 10_000 => {
-                    return Err(ProviderError::Passing("Alpaca's pages never end".into()));
+                Some(token) if !seen_tokens.insert(token.clone()) || seen_tokens.len() > 10_000 => {
+                    return Err(ProviderError::Transient("Alpaca's pages never end".into()));
                 }
                 Some(_) => {}
             }
         }
+    }
+}
+
+fn refusal(status: u16, body: &[u8]) -> ProviderError {
+    let reply: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let message = reply["message"].as_str().map_or(body, str::as_bytes);
+    let cause = format!("Alpaca answered {status} with {}", describe_body(message));
+    match status {
+        400 | 422 => ProviderError::Symbol(cause),
+        401 | 403 => ProviderError::Settings(format!("{cause}; check APCA_API_KEY_ID, APCA_API_SECRET_KEY and `feed`")),
+        500.. => ProviderError::Transient(cause),
+        _ => ProviderError::Blocked(cause),
     }
 }
 
@@ -100,12 +104,14 @@ impl Provider for Alpaca {
         let now = clock::now().with_timezone(&New_York).naive_local();
         let last_finished = now.date() - TimeDelta::days(i64::from(now.time() < FINAL_AT));
         let rows = self.rows(fetcher, symbol, from, "split").await?;
-        // One call has one adjustment, and a bar needs two.
+        // `adj_close` is adjusted for dividends too, and a request takes only one adjustment.
         let adjusted = if rows.is_empty() { Vec::new() } else { self.rows(fetcher, symbol, from, "all").await? };
         let adjusted: HashMap<Timestamp, Option<f64>> = adjusted.into_iter().map(|row| (row.t, row.c)).collect();
         let bars = rows.iter().filter_map(|row| {
-            let date = Some(row.t.with_timezone(&New_York).date_naive())
-                .filter(|date| (from..=last_finished).contains(date))?;
+            let date = row.t.with_timezone(&New_York).date_naive();
+            if !(from..=last_finished).contains(&date) {
+                return None;
+            }
             Some(Bar {
                 date,
                 open: row.o?,

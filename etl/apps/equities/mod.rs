@@ -47,7 +47,7 @@ pub enum ProviderError {
     /// This symbol is wrong; others may be fine.
     Symbol(String),
     /// This request failed, and a later one may not.
-    Passing(String),
+    Transient(String),
     /// The provider is turning every request away for now.
     Blocked(String),
     /// Nothing will work until the settings change.
@@ -56,14 +56,21 @@ pub enum ProviderError {
 
 impl From<FetchError> for ProviderError {
     fn from(error: FetchError) -> Self {
-        // Each of hundreds of symbols would only wait for the same dead host.
+        // The host cannot be reached. `Blocked` stops the run, where each other symbol would time out in turn.
         Self::Blocked(error.cause)
+    }
+}
+
+impl ProviderError {
+    fn cause(&self) -> &str {
+        let (Self::Symbol(cause) | Self::Transient(cause) | Self::Blocked(cause) | Self::Settings(cause)) = self;
+        cause
     }
 }
 
 #[async_trait::async_trait]
 pub trait Provider: Send + Sync {
-    /// The finished bars from `from` on. None at all is an answer, and a refusal is not.
+    /// The finished bars from `from` on. Having none is `Ok`; a refusal must never look like that.
     async fn quotes(&self, fetcher: &Fetcher, symbol: &str, from: NaiveDate) -> Result<Quotes, ProviderError>;
 }
 
@@ -75,8 +82,8 @@ fn endpoint<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url 
     url
 }
 
-/// The start of a reply that is not what was asked for.
-fn gist(body: &[u8]) -> String {
+/// A few words on an unexpected reply, for an error message.
+fn describe_body(body: &[u8]) -> String {
     match String::from_utf8_lossy(&body[..body.len().min(8192)]).trim() {
         "" => "an empty reply".to_owned(),
         text if text.starts_with('<') => "a web page".to_owned(),

@@ -8,12 +8,12 @@ use reqwest::header::{HeaderValue, USER_AGENT};
 use serde::Deserialize;
 use url::Url;
 
-use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, endpoint, gist};
+use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, describe_body, endpoint};
 use crate::base::clock::{self, Timestamp};
 use crate::base::http::{self, FetchError, Fetcher, Request};
 use crate::base::template::percent_encode;
 
-/// The stated end of a session leaves out closing auctions, such as B3's.
+/// How long after a session's stated end its bar is final. That end leaves out closing auctions, such as B3's.
 const SETTLING: TimeDelta = TimeDelta::hours(1);
 /// Currencies that are quoted in hundredths, and the whole unit that is stored instead.
 const HUNDREDTHS: [(&str, &str); 3] = [("GBp", "GBP"), ("ZAc", "ZAR"), ("ILA", "ILS")];
@@ -24,24 +24,24 @@ pub struct Yahoo {
 }
 
 #[derive(Deserialize)]
-struct Reply {
-    chart: Chart,
+struct YahooReply {
+    chart: YahooChart,
 }
 
 #[derive(Deserialize)]
-struct Chart {
+struct YahooChart {
     result: Option<Vec<Series>>,
-    error: Option<Complaint>,
+    error: Option<YahooError>,
 }
 
 #[derive(Deserialize)]
-struct Complaint {
+struct YahooError {
     description: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Series {
-    meta: Meta,
+    meta: SeriesMeta,
     #[serde(default)]
     timestamp: Vec<i64>,
     #[serde(default)]
@@ -51,16 +51,16 @@ struct Series {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Meta {
+struct SeriesMeta {
     currency: Option<String>,
     exchange_timezone_name: Option<String>,
     data_granularity: Option<String>,
     price_hint: Option<i32>,
-    current_trading_period: Option<Periods>,
+    current_trading_period: Option<TradingPeriods>,
 }
 
 #[derive(Deserialize)]
-struct Periods {
+struct TradingPeriods {
     regular: TradingSession,
 }
 
@@ -77,15 +77,15 @@ struct CorporateAction {
 #[derive(Deserialize)]
 struct Indicators {
     #[serde(default)]
-    quote: Vec<Columns>,
+    quote: Vec<QuoteColumns>,
     #[serde(default)]
-    adjclose: Vec<Columns>,
+    adjclose: Vec<QuoteColumns>,
 }
 
 /// They line up with `timestamp` by index, and any cell may be null.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Columns {
+struct QuoteColumns {
     open: Vec<Option<f64>>,
     high: Vec<Option<f64>>,
     low: Vec<Option<f64>>,
@@ -106,8 +106,9 @@ impl Provider for Yahoo {
         let now = clock::now();
         let mut url = endpoint(&self.base, ["v8", "finance", "chart"]);
         url.set_path(&format!("{}/{}", url.path(), percent_encode(symbol)));
-        // A day's margin each way covers every zone. `range=max` could give quarterly bars.
-        let (start, end) = ((from - Days::new(1)).and_time(NaiveTime::MIN).and_utc(), now + Days::new(1));
+        // A day's margin each way covers every zone. `range=max` is not used, as it can give quarterly bars.
+        let start = (from - Days::new(1)).and_time(NaiveTime::MIN).and_utc();
+        let end = now + Days::new(1);
         url.set_query(Some(&format!(
             "interval=1d&period1={}&period2={}&events=div%2Csplits&includePrePost=false",
             start.timestamp(),
@@ -119,27 +120,28 @@ impl Provider for Yahoo {
         let response = fetcher.send(&request).await?;
         let status = response.status();
         if status.is_server_error() {
-            return Err(ProviderError::Passing(FetchError::refused(response).await.cause));
+            return Err(ProviderError::Transient(FetchError::refused(response).await.cause));
         }
         let body = http::read_limited(response, MAX_REPLY_BYTES).await?;
-        let chart = serde_json::from_slice::<Reply>(&body).map(|reply| reply.chart);
+        let chart = serde_json::from_slice::<YahooReply>(&body).map(|reply| reply.chart);
         match (status.as_u16(), chart) {
-            (200, Ok(Chart { result: Some(mut series), .. })) if series.len() == 1 => {
+            (200, Ok(YahooChart { result: Some(mut series), .. })) if series.len() == 1 => {
                 series.remove(0).read(from, now).map_err(ProviderError::Symbol)
             }
-            (200 | 400 | 404, Ok(Chart { error: Some(complaint), .. })) => {
-                match complaint.description.unwrap_or_default() {
+            (200 | 400 | 404, Ok(YahooChart { error: Some(error), .. })) => {
+                match error.description.unwrap_or_default() {
                     // The window lies before the symbol was listed.
-                    said if said.starts_with("Data doesn't exist") => Ok(Quotes::default()),
-                    said => {
-                        Err(ProviderError::Symbol(format!("Yahoo says {:?}", crate::base::redact::excerpt(&said, 120))))
-                    }
+                    description if description.starts_with("Data doesn't exist") => Ok(Quotes::default()),
+                    description => Err(ProviderError::Symbol(format!(
+                        "Yahoo says {:?}",
+                        crate::base::redact::excerpt(&description, 120)
+                    ))),
                 }
             }
             _ => Err(ProviderError::Blocked(format!(
                 "Yahoo refused, with status {} and {}",
                 status.as_u16(),
-                gist(&body)
+                describe_body(&body)
             ))),
         }
     }
@@ -169,21 +171,11 @@ impl Series {
             return Err("Yahoo sent columns of different lengths".to_owned());
         }
 
-        // While a session is open its bar is included, unflagged, with the latest price as its close.
-        let today = now.with_timezone(&zone).date_naive();
-        let session_end =
-            meta.current_trading_period.and_then(|periods| DateTime::from_timestamp(periods.regular.end, 0));
-        let first_unfinished =
-            match session_end.map(|end| (end, (end - TimeDelta::seconds(1)).with_timezone(&zone).date_naive())) {
-                Some((end, date)) if now < end + SETTLING => date.min(today + Days::new(1)),
-                Some((_, date)) => today.max(date + Days::new(1)),
-                None => today,
-            };
-        let whole = HUNDREDTHS
-            .iter()
-            .find(|(part, _)| meta.currency.as_deref() == Some(part))
-            .map(|(_, whole)| whole.to_string());
-        let price = Rounding::new(meta.price_hint.unwrap_or(2), whole.is_some());
+        let first_unfinished = meta.first_unfinished_date(zone, now);
+        let hundredths = HUNDREDTHS.iter().find(|(part, _)| meta.currency.as_deref() == Some(part));
+        let whole_currency = hundredths.map(|(_, whole)| whole.to_string());
+        let divisor = if whole_currency.is_some() { 100.0 } else { 1.0 };
+        let price = Rounding::new(meta.price_hint.unwrap_or(2), divisor);
         let mut bars = Vec::<Bar>::with_capacity(timestamp.len());
         for (index, stamp) in timestamp.iter().enumerate() {
             let (Some(date), [Some(open), Some(high), Some(low), Some(close), Some(adj_close), Some(volume)]) =
@@ -203,11 +195,30 @@ impl Series {
             return Err("Yahoo sent its bars out of order".to_owned());
         }
         let last_event = events.values().flat_map(HashMap::values).filter_map(|event| date_of(event.date, zone)).max();
-        Ok(Quotes { bars, currency: whole.or(meta.currency), last_event })
+        Ok(Quotes { bars, currency: whole_currency.or(meta.currency), last_event })
     }
 }
 
-/// Some Brazilian bars are stamped 22:00 or 23:00 of the day before.
+impl SeriesMeta {
+    /// The first date whose bar may still change. While a session is open, Yahoo includes its bar,
+    /// unflagged, with the latest price as its close.
+    fn first_unfinished_date(&self, zone: Tz, now: Timestamp) -> NaiveDate {
+        let today = now.with_timezone(&zone).date_naive();
+        let periods = self.current_trading_period.as_ref();
+        let Some(end) = periods.and_then(|periods| DateTime::from_timestamp(periods.regular.end, 0)) else {
+            return today;
+        };
+        // A session that ends at midnight belongs to the day before.
+        let session_date = (end - TimeDelta::seconds(1)).with_timezone(&zone).date_naive();
+        if now < end + SETTLING {
+            session_date.min(today + Days::new(1))
+        } else {
+            today.max(session_date + Days::new(1))
+        }
+    }
+}
+
+/// The exchange's date for a timestamp. Some Brazilian bars are stamped 22:00 or 23:00 of the day before.
 fn date_of(stamp: i64, zone: Tz) -> Option<NaiveDate> {
     let local = DateTime::from_timestamp(stamp, 0)?.with_timezone(&zone).naive_local();
     let is_early = local.hour() >= 22 && (local.minute(), local.second()) == (0, 0);
@@ -217,15 +228,17 @@ fn date_of(stamp: i64, zone: Tz) -> Option<NaiveDate> {
 /// Takes the single-precision noise off a price.
 struct Rounding {
     scale: f64,
+    /// 100 for a currency that is quoted in hundredths, and else 1.
     divisor: f64,
 }
 
 impl Rounding {
-    fn new(decimals: i32, in_hundredths: bool) -> Self {
-        Self { scale: 10f64.powi(decimals.clamp(0, 12)), divisor: if in_hundredths { 100.0 } else { 1.0 } }
+    fn new(decimals: i32, divisor: f64) -> Self {
+        Self { scale: 10f64.powi(decimals.clamp(0, 12)), divisor }
     }
 
-    /// Rounds to the hinted decimals, unless that loses more than noise: an adjusted price has more.
+    /// Rounds to the fewest decimals, from the hinted number up, that lose only noise. An adjusted
+    /// price really has more decimals than the hint says.
     fn clean(&self, raw: f64) -> f64 {
         let noise = raw.abs() * f64::from(f32::EPSILON);
         let mut scales = std::iter::successors(Some(self.scale), |scale| Some(scale * 10.0)).take(12);

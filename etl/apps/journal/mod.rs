@@ -27,9 +27,10 @@ use crate::data::Value;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, DatabaseError, Result};
 
-/// A lock is waited for in short turns, so that the user can be told of a long one.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+/// Short, so that the user can be told when the database stays locked. The entry is then tried again.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 const RECEIPTS_KEPT: i64 = 1000;
+/// Lists every entry. Its `kind` is the table that holds the row, or NULL once the entry is undone.
 const ENTRIES: &str = "_etld_entries";
 /// `entry` ties a row to its Telegram message. A row from `etld load` has none.
 const SCHEMA: [(&str, &str); 4] = [
@@ -49,7 +50,7 @@ const SCHEMA: [(&str, &str); 4] = [
 pub struct JournalEntry {
     pub origin: SourceMessage,
     pub taken_at: Timestamp,
-    /// Stands for the message's content, so that an edit that changes nothing is known for one.
+    /// A hash of the message's content, by which an edit that changes nothing is recognised.
     pub digest: String,
     pub content: EntryContent,
 }
@@ -89,7 +90,11 @@ impl EntryKind {
     const ALL: [Self; 3] = [Self::Reading, Self::Meal, Self::Note];
 
     fn table(self) -> &'static str {
-        SCHEMA[self as usize].0
+        match self {
+            Self::Reading => "blood_pressure",
+            Self::Meal => "meals",
+            Self::Note => "notes",
+        }
     }
 
     fn of_table(name: &Value) -> Option<Self> {
@@ -97,7 +102,11 @@ impl EntryKind {
     }
 
     pub fn noun(self) -> &'static str {
-        ["reading", "meal", "note"][self as usize]
+        match self {
+            Self::Reading => "reading",
+            Self::Meal => "meal",
+            Self::Note => "note",
+        }
     }
 }
 
@@ -107,6 +116,20 @@ impl EntryContent {
             Self::Reading(_) => EntryKind::Reading,
             Self::Meal { .. } => EntryKind::Meal,
             Self::Note(_) => EntryKind::Note,
+        }
+    }
+
+    fn album(&self) -> Option<&str> {
+        match self {
+            Self::Meal { album, .. } => album.as_deref(),
+            _ => None,
+        }
+    }
+
+    fn photo(&self) -> Option<&Photo> {
+        match self {
+            Self::Meal { photo, .. } => Some(photo),
+            _ => None,
         }
     }
 
@@ -135,7 +158,7 @@ pub struct Journal {
 impl Journal {
     /// Makes any table that is missing.
     pub async fn open(location: &Location) -> Result<Self> {
-        let mut database = Database::open(location, LOCK_PATIENCE).await?;
+        let mut database = Database::open(location, LOCK_TIMEOUT).await?;
         for (table, columns) in SCHEMA {
             if !database.has_table(table).await? {
                 database.begin().await?;
@@ -148,7 +171,7 @@ impl Journal {
 
     /// Starts afresh after an error. Closing the connection rolls back whatever it had begun.
     pub async fn reconnect(&mut self, location: &Location) -> Result<()> {
-        let fresh = Database::open(location, LOCK_PATIENCE).await?;
+        let fresh = Database::open(location, LOCK_TIMEOUT).await?;
         std::mem::replace(&mut self.database, fresh).close().await;
         Ok(())
     }
@@ -158,11 +181,8 @@ impl Journal {
     }
 
     pub async fn is_undone(&mut self, key: &str) -> Result<bool> {
-        Ok(!self
-            .database
-            .query(&format!("SELECT 1 FROM {ENTRIES} WHERE entry = $1 AND kind IS NULL"), &[key.into()])
-            .await?
-            .is_empty())
+        let sql = format!("SELECT 1 FROM {ENTRIES} WHERE entry = $1 AND kind IS NULL");
+        Ok(self.database.scalar(&sql, &[key.into()]).await? != Value::Null)
     }
 
     /// Adds the entry, or corrects it if its message was kept before.
@@ -170,64 +190,78 @@ impl Journal {
         if let Some(earlier) = receipt.begin(&mut self.database).await? {
             return Ok(earlier);
         }
-        let JournalEntry { origin, taken_at, digest, content } = entry;
-        let key = [Value::from(&origin.key)];
-        let known = self.database.scalar(&format!("SELECT digest FROM {ENTRIES} WHERE entry = $1"), &key).await?;
-        if known.as_text() == Some(digest) {
-            return self.commit(receipt, Change::Nothing).await;
-        }
-        if self.is_undone(&origin.key).await? {
-            return self.commit(receipt, Change::WasUndone).await;
-        }
-        let old_photo = self.database.scalar(&format!("SELECT photo FROM {ENTRIES} WHERE entry = $1"), &key).await?;
-        // An album's other photos have this one's old caption, and are given its new one below.
-        let siblings =
-            format!("SELECT entry FROM {ENTRIES} WHERE album = (SELECT album FROM {ENTRIES} WHERE entry = $1)");
+        let key = entry.origin.key.as_str();
+        let sql = format!("SELECT digest, kind, photo FROM {ENTRIES} WHERE entry = $1");
+        let change = match self.database.query_columns(&sql, &[key.into()]).await?.pop() {
+            None => {
+                self.insert(entry).await?;
+                Change::Saved
+            }
+            Some([digest, _, _]) if digest.as_text() == Some(&entry.digest) => Change::Nothing,
+            Some([_, Value::Null, _]) => Change::WasUndone,
+            Some([_, old_kind, old_photo]) => {
+                self.delete(key, EntryKind::of_table(&old_kind)).await?;
+                self.insert(entry).await?;
+                let new_photo = entry.content.photo().map(|photo| photo.path.as_str());
+                let unused_photo = old_photo.as_text().filter(|old| Some(*old) != new_photo);
+                Change::Corrected { photo: unused_photo.map(str::to_owned) }
+            }
+        };
+        self.commit(receipt, change).await
+    }
+
+    /// Deletes an entry's row and its listing in `_etld_entries`, to make way for a correction.
+    async fn delete(&mut self, key: &str, kind: Option<EntryKind>) -> Result<()> {
+        let key = [Value::from(key)];
+        // The other photos of its album have copies of its caption. Clear those, for `insert` to fill again.
+        let album = format!("SELECT entry FROM {ENTRIES} WHERE album = (SELECT album FROM {ENTRIES} WHERE entry = $1)");
         let sql = format!(
-            "UPDATE meals SET caption = NULL WHERE entry IN ({siblings}) AND caption = (SELECT caption FROM meals WHERE entry = $1)"
+            "UPDATE meals SET caption = NULL WHERE entry IN ({album}) AND caption = (SELECT caption FROM meals WHERE entry = $1)"
         );
         self.database.execute(&sql, &key).await?;
-        let before =
-            self.database.scalar(&format!("DELETE FROM {ENTRIES} WHERE entry = $1 RETURNING kind"), &key).await?;
-        if let Some(kind) = EntryKind::of_table(&before) {
+        self.database.execute(&format!("DELETE FROM {ENTRIES} WHERE entry = $1"), &key).await?;
+        if let Some(kind) = kind {
             self.database.execute(&format!("DELETE FROM {} WHERE entry = $1", kind.table()), &key).await?;
         }
-        let (table, (columns, values)) = (content.kind().table(), content.row());
-        let row = [&key[..], &[(*taken_at).into()], &values].concat();
-        let places: Vec<String> = (1..=row.len()).map(|place| format!("${place}")).collect();
-        self.database
-            .execute(&format!("INSERT INTO {table} (entry, taken_at, {columns}) VALUES ({})", places.join(", ")), &row)
-            .await?;
+        Ok(())
+    }
 
-        let (album, photo) = match content {
-            EntryContent::Meal { album, photo, .. } => (album.clone(), Some(photo)),
-            _ => (None, None),
-        };
+    /// Inserts an entry's row, and its listing in `_etld_entries`.
+    async fn insert(&mut self, entry: &JournalEntry) -> Result<()> {
+        let JournalEntry { origin, taken_at, digest, content } = entry;
+        let table = content.kind().table();
+        let (columns, values) = content.row();
+        let row = [vec![(&origin.key).into(), (*taken_at).into()], values].concat();
+        let placeholders: Vec<String> = (1..=row.len()).map(|number| format!("${number}")).collect();
+        let sql = format!("INSERT INTO {table} (entry, taken_at, {columns}) VALUES ({})", placeholders.join(", "));
+        self.database.execute(&sql, &row).await?;
+
         let listing = [
+            (&origin.key).into(),
             origin.sent_at.timestamp().into(),
             origin.message_id.into(),
             table.into(),
             digest.into(),
-            album.clone().into(),
-            photo.map(|photo| &photo.path).into(),
-            photo.map(|photo| photo.bytes as i64).into(),
+            content.album().into(),
+            content.photo().map(|photo| &photo.path).into(),
+            content.photo().map(|photo| photo.bytes as i64).into(),
         ];
         self.database
-            .execute(
-                &format!("INSERT INTO {ENTRIES} VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"),
-                &[&key[..], &listing].concat(),
-            )
+            .execute(&format!("INSERT INTO {ENTRIES} VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"), &listing)
             .await?;
-        if let Some(album) = album {
-            // Telegram puts an album's caption on one of its photos.
-            let members = format!("entry IN (SELECT entry FROM {ENTRIES} WHERE album = $1)");
-            let sql = format!(
-                "UPDATE meals SET caption = (SELECT max(caption) FROM meals WHERE {members}) WHERE {members} AND caption IS NULL"
-            );
-            self.database.execute(&sql, &[album.into()]).await?;
+        if let Some(album) = content.album() {
+            self.share_caption(album).await?;
         }
-        let photo = old_photo.as_text().filter(|old| photo.is_none_or(|new| new.path != *old)).map(str::to_owned);
-        self.commit(receipt, if before == Value::Null { Change::Saved } else { Change::Corrected { photo } }).await
+        Ok(())
+    }
+
+    /// Telegram puts an album's caption on only one of its photos. This copies it to those that have none.
+    async fn share_caption(&mut self, album: &str) -> Result<()> {
+        let members = format!("entry IN (SELECT entry FROM {ENTRIES} WHERE album = $1)");
+        let sql = format!(
+            "UPDATE meals SET caption = (SELECT max(caption) FROM meals WHERE {members}) WHERE {members} AND caption IS NULL"
+        );
+        self.database.execute(&sql, &[album.into()]).await.map(drop)
     }
 
     /// Removes the last entry that was sent before the message `before`.
@@ -238,33 +272,34 @@ impl Journal {
         let sql = format!(
             "SELECT entry, kind, sent, photo FROM {ENTRIES} WHERE kind IS NOT NULL AND (sent, message) < ($1, $2) ORDER BY sent DESC, message DESC LIMIT 1"
         );
-        let last =
-            self.database.query(&sql, &[before.sent_at.timestamp().into(), before.message_id.into()]).await?.pop();
-        let Some((kind, row)) = last.and_then(|row| Some((EntryKind::of_table(&row[1])?, row))) else {
+        let position = [before.sent_at.timestamp().into(), before.message_id.into()];
+        let Some([key, table, sent, photo]) = self.database.query_columns(&sql, &position).await?.pop() else {
             return self.commit(receipt, Change::Nothing).await;
         };
+        let Some(kind) = EntryKind::of_table(&table) else { return self.commit(receipt, Change::Nothing).await };
+        let key = [key];
+        // For a meal or a note this finds NULL, which prints as nothing.
         let numbers = "SELECT ' ' || systolic || '/' || diastolic FROM blood_pressure WHERE entry = $1";
-        let what = format!("{}{}", kind.noun(), self.database.scalar(numbers, &row[..1]).await?);
-        self.database.execute(&format!("DELETE FROM {} WHERE entry = $1", kind.table()), &row[..1]).await?;
-        // The listing stays, so that a later edit of the message does not bring it back.
+        let what = format!("{}{}", kind.noun(), self.database.scalar(numbers, &key).await?);
+        self.database.execute(&format!("DELETE FROM {} WHERE entry = $1", kind.table()), &key).await?;
+        // The listing stays, so that a later edit of the message does not bring the entry back.
         self.database
-            .execute(&format!("UPDATE {ENTRIES} SET kind = NULL, photo = NULL WHERE entry = $1"), &row[..1])
+            .execute(&format!("UPDATE {ENTRIES} SET kind = NULL, photo = NULL WHERE entry = $1"), &key)
             .await?;
-        let sent_at = Timestamp::from_timestamp(row[2].as_integer().unwrap_or(0), 0).unwrap_or_default();
-        self.commit(receipt, Change::Removed { what, sent_at, photo: row[3].as_text().map(str::to_owned) }).await
+        let sent_at = Timestamp::from_timestamp(sent.as_integer().unwrap_or(0), 0).unwrap_or_default();
+        self.commit(receipt, Change::Removed { what, sent_at, photo: photo.as_text().map(str::to_owned) }).await
     }
 
-    /// Finds the entry's row as it should be, and returns how many rows of its kind there are.
+    /// Reads the entry's row back and checks it. Returns how many rows of its kind there are.
     pub async fn confirm(&mut self, entry: &JournalEntry) -> Result<i64> {
-        let (table, (columns, values)) = (entry.content.kind().table(), entry.content.row());
-        let found = self
-            .database
-            .query(&format!("SELECT {columns} FROM {table} WHERE entry = $1"), &[(&entry.origin.key).into()])
-            .await?;
-        if !found
-            .iter()
-            .any(|row| values.iter().zip(row).all(|(written, read)| *written == Value::Null || written == read))
-        {
+        let table = entry.content.kind().table();
+        let (columns, values) = entry.content.row();
+        let sql = format!("SELECT {columns} FROM {table} WHERE entry = $1");
+        let found = self.database.query(&sql, &[(&entry.origin.key).into()]).await?;
+        // A caption that was written as NULL may since have been filled in from the album.
+        let is_same =
+            |row: &Vec<Value>| values.iter().zip(row).all(|(written, read)| *written == Value::Null || written == read);
+        if !found.iter().any(is_same) {
             return Err(DatabaseError::permanent(format!("{table} does not hold what was just committed to it")));
         }
         Ok(self.database.scalar(&format!("SELECT count(*) FROM {table}"), &[]).await?.as_integer().unwrap_or(0))

@@ -27,12 +27,14 @@ pub fn store(data_dir: &Path, sent_at: Timestamp, message_id: i64, content: &[u8
         sent_at.format("%Y/%Y%m%dT%H%M%SZ"),
         &blake3::hash(content).to_hex()[..8]
     );
-    let whole = data_dir.join(&path);
-    let (folder, draft) = (whole.parent().unwrap_or(data_dir), whole.with_extension("part"));
+    let destination = data_dir.join(&path);
+    let folder = destination.parent().unwrap_or(data_dir);
+    let draft = destination.with_extension("part");
     std::fs::create_dir_all(folder)?;
     let mut file = File::create(&draft)?;
     file.write_all(content).and_then(|()| file.sync_all())?;
-    std::fs::rename(draft, &whole)?;
+    std::fs::rename(draft, &destination)?;
+    // The year's folder, `photos` and the data folder may each have gained an entry.
     for folder in folder.ancestors().take(3) {
         File::open(folder)?.sync_all()?;
     }

@@ -8,6 +8,7 @@ use regex_lite::Regex;
 const SYSTOLIC: RangeInclusive<i64> = 60..=280;
 const DIASTOLIC: RangeInclusive<i64> = 30..=180;
 const PULSE: RangeInclusive<i64> = 25..=230;
+/// The least by which the systolic pressure is above the diastolic.
 const LEAST_DIFFERENCE: i64 = 10;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,87 +36,149 @@ macro_rules! patterns {
 patterns! {
     LABEL = r"^(?:blood pressure|pressure|press(?:ã|Ã|a)o(?: arterial)?|bp|pa)[\s:=]*(\d.*)";
     PAIR = r"^(\d{1,2}[.,]\d\b|\d{1,6})(\s*(?:/|\\|x|×|por|over)\s*|\s+)(\d{1,2}[.,]\d\b|\d{1,6})(?:\s*mm\s?hg)?(.*)";
-    HALF = r"\b(\d{1,2}) e meio\b";
+    AND_A_HALF = r"\b(\d{1,2}) e meio\b";
     LABELLED_PULSE = r"(?:\b(?:pulse|pulso|pul|pulsa(?:ção|cao)|batimentos|heart rate|bpm)(?: was| is| of| de)?|^[\s,;]*(?:hr|fc|p))[\s:=]*(\d{1,6})(?:\s*bpm)?\b|\b(\d{1,6})\s*(?:bpm|batimentos|de pulso)\b";
     THIRD_NUMBER = r"^[\s,;/x-]+(\d{1,6})";
-    PAUSE = r"^(?:\s*$|[.,;](?:\s|$))";
-    MEASURE = r"^\s*(?:min|mins|minutes?|minutos?|h|hs|hrs?|hours?|horas?|am|pm|mg|mcg|g|kg|km|ml|%)(?:$|[^a-z])|^:\d";
+    END_OF_PHRASE = r"^(?:\s*$|[.,;](?:\s|$))";
+    OTHER_UNIT = r"^\s*(?:min|mins|minutes?|minutos?|h|hs|hrs?|hours?|horas?|am|pm|mg|mcg|g|kg|km|ml|%)(?:$|[^a-z])|^:\d";
     CIRCUMSTANCE = r"^\s*(?:after|before|at|while|sitting|standing|lying|resting|left|right|morning|evening|depois|antes|ap(?:ó|o)s|em jejum|ao acordar|de manh|sentad|deitad|bra(?:ç|c)o)";
-    ANOTHER = r"\b\d{2,3}\s*(?:/|x|por|over)\s*\d{2,3}\b(?:$|[^/])|\b\d{1,2} por \d{1,2}\b";
-    ANOTHER_IN_CENTIMETRES = r"\b\d{2}\s*[/x]\s*\d\b";
+    ANY_READING = r"\b\d{2,3}\s*(?:/|x|por|over)\s*\d{2,3}\b(?:$|[^/])|\b\d{1,2} por \d{1,2}\b";
+    ANY_READING_IN_CENTIMETRES = r"\b\d{2}\s*[/x]\s*\d\b";
     MENTION = r"\b(?:pressure|press(?:ã|Ã|a)o|bp|sys|systolic)\b.*\d";
 }
 
 pub fn parse(text: &str) -> Parsed {
-    let text = &*HALF.replace_all(text.trim(), "$1,5");
-    let labelled = LABEL.captures(text).map(|found| found.get(1).map_or("", |rest| rest.as_str()));
-    let body = labelled.unwrap_or(text);
-    let Some(pair) = PAIR.captures(body) else {
-        let only_numbers = body.starts_with(|c: char| c.is_ascii_digit()) && !body.contains(char::is_alphabetic);
-        return match () {
-            () if ANOTHER.is_match(body) || MENTION.is_match(body) => {
-                Parsed::Unsure("I only take a reading from the start of a message")
-            }
-            () if labelled.is_some() || only_numbers => {
-                Parsed::Unsure("a reading needs two numbers, with a slash between them")
-            }
-            () => Parsed::Other,
-        };
-    };
-    let (upper, gap, lower, rest) = (&pair[1], pair[2].trim().to_lowercase(), &pair[3], &pair[4]);
-    let (pulse, note) = split_pulse(rest);
-    let is_marked = labelled.is_some() || LABELLED_PULSE.is_match(rest) || gap == "por";
-    let [upper_value, lower_value] =
-        [upper, lower].map(|digits| digits.replace(',', ".").parse::<f64>().unwrap_or(0.0));
-    // In Brazil a reading is given in centimetres of mercury.
-    let scale = if upper_value < 30.0 && lower_value < 20.0 { 10.0 } else { 1.0 };
-    let [systolic, diastolic] = [upper_value, lower_value].map(|value| (value * scale).round() as i64);
-    let is_possible =
-        SYSTOLIC.contains(&systolic) && DIASTOLIC.contains(&diastolic) && systolic - diastolic >= LEAST_DIFFERENCE;
-    let has_words = note.contains(char::is_alphabetic);
+    let text = &*AND_A_HALF.replace_all(text.trim(), "$1,5");
+    let after_label = LABEL.captures(text).map(|found| found.get(1).map_or("", |rest| rest.as_str()));
+    let body = after_label.unwrap_or(text);
+    let has_label = after_label.is_some();
+    if let Some(candidate) = Candidate::read(body, has_label) {
+        return candidate.classify();
+    }
+    let only_numbers = body.starts_with(|c: char| c.is_ascii_digit()) && !body.contains(char::is_alphabetic);
+    if ANY_READING.is_match(body) || MENTION.is_match(body) {
+        Parsed::Unsure("I only take a reading from the start of a message")
+    } else if has_label || only_numbers {
+        Parsed::Unsure("a reading needs two numbers, with a slash between them")
+    } else {
+        Parsed::Other
+    }
+}
 
-    Parsed::Unsure(match () {
+/// A message that starts with two numbers, and so may be a reading.
+struct Candidate<'a> {
+    /// The two numbers, as typed.
+    upper: f64,
+    lower: f64,
+    has_leading_zero: bool,
+    /// Whether more than a space stands between them.
+    has_separator: bool,
+    /// Whether a label, a labelled pulse or "por" shows that a reading is meant.
+    is_marked: bool,
+    /// All that follows the two numbers. It is split into `pulse` and `note`.
+    rest: &'a str,
+    pulse: Option<i64>,
+    note: String,
+}
+
+impl<'a> Candidate<'a> {
+    fn read(body: &'a str, has_label: bool) -> Option<Self> {
+        let (_, [upper, separator, lower, rest]) = PAIR.captures(body)?.extract();
+        let separator = separator.trim().to_lowercase();
+        let number = |digits: &str| digits.replace(',', ".").parse().unwrap_or(0.0);
+        let (pulse, note) = split_pulse(rest);
+        Some(Self {
+            upper: number(upper),
+            lower: number(lower),
+            has_leading_zero: upper.starts_with('0') || lower.starts_with('0'),
+            has_separator: !separator.is_empty(),
+            is_marked: has_label || LABELLED_PULSE.is_match(rest) || separator == "por",
+            rest,
+            pulse,
+            note,
+        })
+    }
+
+    fn classify(self) -> Parsed {
         // Such as "1/2 apple" and "3x10 squats".
-        () if !is_possible && !is_marked && has_words && upper_value < 50.0 => return Parsed::Other,
-        () if lower.starts_with('0') || upper.starts_with('0') || (scale > 1.0 && rest.starts_with('/')) => {
-            "that could be a date"
+        if !self.is_plausible() && !self.is_marked && self.has_words() && self.upper < 50.0 {
+            return Parsed::Other;
         }
-        () if scale == 1.0 && (upper_value.fract(), lower_value.fract()) != (0.0, 0.0) => "a reading has whole numbers",
-        () if !is_possible && diastolic > systolic && SYSTOLIC.contains(&diastolic) => {
-            "the first number should be the higher one"
+        let doubt =
+            self.doubt_about_numbers().or_else(|| self.doubt_about_rest()).or_else(|| self.doubt_about_intent());
+        if let Some(reason) = doubt {
+            return Parsed::Unsure(reason);
         }
-        () if !is_possible => "those numbers are outside what I take for a reading",
-        () if rest.starts_with(|c: char| c.is_alphanumeric()) && pulse.is_none() => {
-            "the second number runs into the text after it"
+        let [systolic, diastolic] = self.millimetres();
+        let note = if self.note.is_empty() { None } else { Some(self.note) };
+        Parsed::Reading(Reading { systolic, diastolic, pulse: self.pulse, note })
+    }
+
+    /// In Brazil a reading is given in centimetres of mercury, as in "12 por 8".
+    fn is_in_centimetres(&self) -> bool {
+        self.upper < 30.0 && self.lower < 20.0
+    }
+
+    fn millimetres(&self) -> [i64; 2] {
+        let scale = if self.is_in_centimetres() { 10.0 } else { 1.0 };
+        [self.upper, self.lower].map(|value| (value * scale).round() as i64)
+    }
+
+    fn is_plausible(&self) -> bool {
+        let [systolic, diastolic] = self.millimetres();
+        SYSTOLIC.contains(&systolic) && DIASTOLIC.contains(&diastolic) && systolic - diastolic >= LEAST_DIFFERENCE
+    }
+
+    fn has_words(&self) -> bool {
+        self.note.contains(char::is_alphabetic)
+    }
+
+    fn doubt_about_numbers(&self) -> Option<&'static str> {
+        let [systolic, diastolic] = self.millimetres();
+        if self.has_leading_zero || (self.is_in_centimetres() && self.rest.starts_with('/')) {
+            Some("that could be a date")
+        } else if !self.is_in_centimetres() && (self.upper.fract() != 0.0 || self.lower.fract() != 0.0) {
+            Some("a reading has whole numbers")
+        } else if diastolic > systolic && SYSTOLIC.contains(&diastolic) {
+            Some("the first number should be the higher one")
+        } else if !self.is_plausible() {
+            Some("those numbers are outside what I take for a reading")
+        } else {
+            None
         }
-        () if MEASURE.is_match(rest) => "that could be a dose or another measure",
-        () if pulse.is_none() && after_third_number(rest).is_some_and(|after| !MEASURE.is_match(after)) => {
-            "the third number may not be a pulse"
+    }
+
+    fn doubt_about_rest(&self) -> Option<&'static str> {
+        let Self { rest, pulse, note, .. } = self;
+        // A colon makes the number a time of day.
+        let has_stray_number = !self.has_words() && note.contains(|c: char| c.is_ascii_digit()) && !note.contains(':');
+        if rest.starts_with(char::is_alphanumeric) && pulse.is_none() {
+            Some("the second number runs into the text after it")
+        } else if OTHER_UNIT.is_match(rest) {
+            Some("that could be a dose or another measure")
+        } else if pulse.is_none() && after_third_number(rest).is_some_and(|after| !OTHER_UNIT.is_match(after)) {
+            Some("the third number may not be a pulse")
+        } else if ANY_READING.is_match(note) || ANY_READING_IN_CENTIMETRES.is_match(note) || has_stray_number {
+            Some("there are more numbers than one reading has")
+        } else if pulse.is_some_and(|pulse| !PULSE.contains(&pulse)) {
+            Some("the third number is outside what I take for a pulse")
+        } else {
+            None
         }
-        () if ANOTHER.is_match(&note)
-            || ANOTHER_IN_CENTIMETRES.is_match(&note)
-            || (!has_words && note.contains(|c: char| c.is_ascii_digit()) && !note.contains(':')) =>
-        {
-            "there are more numbers than one reading has"
+    }
+
+    /// For numbers that would make a good reading, but may not be meant as one.
+    fn doubt_about_intent(&self) -> Option<&'static str> {
+        if self.is_marked {
+            None
+        } else if !self.has_separator && (self.is_in_centimetres() || self.has_words()) {
+            Some("with no slash, those numbers could be something else")
+        } else if self.is_in_centimetres() && self.has_words() && !CIRCUMSTANCE.is_match(&self.note) {
+            Some("that could be a date, or something else")
+        } else {
+            None
         }
-        () if pulse.is_some_and(|pulse| !PULSE.contains(&pulse)) => {
-            "the third number is outside what I take for a pulse"
-        }
-        () if !is_marked && gap.is_empty() && (scale > 1.0 || has_words) => {
-            "with no slash, those numbers could be something else"
-        }
-        () if !is_marked && scale > 1.0 && has_words && !CIRCUMSTANCE.is_match(&note) => {
-            "that could be a date, or something else"
-        }
-        () => {
-            return Parsed::Reading(Reading {
-                systolic,
-                diastolic,
-                pulse,
-                note: Some(note).filter(|note| !note.is_empty()),
-            });
-        }
-    })
+    }
 }
 
 fn after_third_number(rest: &str) -> Option<&str> {
@@ -124,10 +187,12 @@ fn after_third_number(rest: &str) -> Option<&str> {
 
 /// The pulse in what follows the two numbers, and the rest of it.
 fn split_pulse(rest: &str) -> (Option<i64>, String) {
-    // Not in "30 min after lunch", "36,5" or "110 glucose".
-    let stands_alone = |after: &str| PAUSE.is_match(after) || CIRCUMSTANCE.is_match(after);
-    let bare = || THIRD_NUMBER.captures(rest).filter(|_| after_third_number(rest).is_some_and(stands_alone));
-    let found = LABELLED_PULSE.captures(rest).or_else(bare);
+    // A bare number is a pulse only if it stands alone: not in "30 min after lunch", "36,5" or "110 glucose".
+    let stands_alone = |after: &str| END_OF_PHRASE.is_match(after) || CIRCUMSTANCE.is_match(after);
+    let mut found = LABELLED_PULSE.captures(rest);
+    if found.is_none() && after_third_number(rest).is_some_and(stands_alone) {
+        found = THIRD_NUMBER.captures(rest);
+    }
     let pulse = found.as_ref().and_then(|found| found.get(1).or(found.get(2))?.as_str().parse().ok());
     let span = found.and_then(|found| found.get(0)).map_or(0..0, |whole| whole.range());
     let around = [&rest[..span.start], &rest[span.end..]]
