@@ -6,6 +6,7 @@
 #[macro_use]
 pub mod support;
 
+mod architecture;
 mod chat;
 mod commands;
 mod config;
