@@ -1,6 +1,6 @@
 //! An etld binary with one more kind of step: `kind = "count_lines"`, with a `path`.
 
-use etld::{Context, KeyError, Keys, Registry, Step, StepError, Template};
+use etld::{Context, Database, KeyError, Keys, Registry, Step, StepError, Template};
 
 struct CountLines {
     path: Template,
@@ -15,10 +15,15 @@ impl Step for CountLines {
         if lines == 0 {
             return Err(StepError::NoData(format!("{path} is empty")));
         }
-        let mut database = context.database().await?;
-        database.execute("CREATE TABLE IF NOT EXISTS line_counts (day DATE PRIMARY KEY, lines BIGINT)", &[]).await?;
-        let upsert = "INSERT INTO line_counts VALUES ($1, $2) ON CONFLICT (day) DO UPDATE SET lines = excluded.lines";
-        context.set_rows(database.execute(upsert, &[context.run_date().into(), lines.into()]).await?);
+        let save = async |database: &mut Database| {
+            database
+                .execute("CREATE TABLE IF NOT EXISTS line_counts (day DATE PRIMARY KEY, lines BIGINT)", &[])
+                .await?;
+            let upsert =
+                "INSERT INTO line_counts VALUES ($1, $2) ON CONFLICT (day) DO UPDATE SET lines = excluded.lines";
+            Ok(database.execute(upsert, &[context.run_date().into(), lines.into()]).await?)
+        };
+        context.set_rows(context.write_once("count", save).await?);
         context.note(format!("{path} has {lines} lines"));
         Ok(())
     }

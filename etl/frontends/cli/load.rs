@@ -17,7 +17,7 @@ use crate::engine::operations::{OperationError, Result};
 use crate::engine::runner;
 use crate::load::{Commit, Loaded};
 use crate::step::{AttemptSetup, Context, StepReport};
-use crate::steps::load::LoadStep;
+use crate::steps::load::{LoadStep, StandardInput};
 
 #[derive(Args)]
 pub struct LoadArgs {
@@ -50,9 +50,8 @@ impl LoadArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<()> {
         let dir = std::env::current_dir().map_err(failed)?;
         let table = self.keys()?;
-        let has_pipe = true;
         let step = Keys::new(&table, &dir)
-            .read_all(|keys| LoadStep::read(keys, has_pipe))
+            .read_all(|keys| LoadStep::read(keys, StandardInput::Readable))
             .map_err(|error| OperationError::Usage(error.to_string()))?;
         let database = self.location(invocation, &dir)?;
         // Opening a SQLite file creates it. A dry run must not, so it loads into a temporary one instead.

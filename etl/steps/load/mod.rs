@@ -7,6 +7,7 @@ mod origin;
 use std::path::PathBuf;
 
 use self::origin::Origin;
+pub use self::origin::StandardInput;
 use crate::base::{StepError, text};
 use crate::config::declaration::{KeyShape, KeyValue};
 use crate::config::values::Named;
@@ -60,15 +61,15 @@ pub struct LoadStep {
 }
 
 fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    Ok(Box::new(LoadStep::read(keys, false)?))
+    Ok(Box::new(LoadStep::read(keys, StandardInput::Absent)?))
 }
 
 impl LoadStep {
-    pub fn read(keys: &mut Keys, has_pipe: bool) -> Result<Self, KeyError> {
+    pub fn read(keys: &mut Keys, stdin: StandardInput) -> Result<Self, KeyError> {
         origin::check_present(keys)?;
         let load = read_load(keys)?;
         let on_change = if keys.get(key::mode)?.is_some() { OnChange::Snapshot } else { OnChange::Grown };
-        Ok(Self { dir: keys.dir().to_owned(), origin: Origin::read(keys, &load, on_change, has_pipe)?, load })
+        Ok(Self { dir: keys.dir().to_owned(), origin: Origin::read(keys, &load, on_change, stdin)?, load })
     }
 
     pub async fn load(&self, context: &Context, commit: Commit<'_>) -> Result<Loaded, StepError> {

@@ -58,6 +58,13 @@ pub fn check_present(keys: &mut Keys) -> Result<(), KeyError> {
     keys.get(key::from).map(drop)
 }
 
+/// Whether `from = "-"` has anything to read: `etld load` has a standard input, and a step has none.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StandardInput {
+    Readable,
+    Absent,
+}
+
 pub struct Origin {
     kind: Kind,
     cursor: Option<Cursor>,
@@ -72,8 +79,7 @@ enum Kind {
 }
 
 impl Origin {
-    /// `has_pipe` says whether there is a standard input to read.
-    pub fn read(keys: &mut Keys, load: &Load, on_change: OnChange, has_pipe: bool) -> Result<Self, KeyError> {
+    pub fn read(keys: &mut Keys, load: &Load, on_change: OnChange, stdin: StandardInput) -> Result<Self, KeyError> {
         let from = keys.get(key::from)?;
         let all_names = [&RUN_NAMES[..], &["item", "cursor"]].concat();
         let template = |keys: &Keys, names: &[&str]| {
@@ -121,7 +127,7 @@ impl Origin {
                     "is for an API or a query; remove it, as each file's content loads only once anyway",
                 ));
             }
-            _ if from == "-" && has_pipe => Kind::Pipe(super::format::read(keys)?),
+            _ if from == "-" && stdin == StandardInput::Readable => Kind::Pipe(super::format::read(keys)?),
             _ if from == "-" => {
                 return Err(keys.error(
                     key::from.name,

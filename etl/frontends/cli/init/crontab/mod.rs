@@ -52,7 +52,7 @@ pub fn read(path: &Path, user_column: UserColumn, apps: &[AppConfig]) -> Result<
             .any(|line| matches!(Line::parse(line), Line::Job { rest, .. } if USERS.contains(&first_word(rest).0)));
 
     // An application's variables start with the name of its table.
-    let owners = apps.iter().map(|app| app.table).chain(["telegram"]);
+    let owners = apps.iter().map(|app| app.table.name).chain(["telegram"]);
     let reserved_prefixes = owners.map(|owner| format!("{}_", owner.to_uppercase())).collect();
     let mut converter = Converter { has_users, reserved_prefixes, local_zone: local_zone(), ..Converter::default() };
     for (index, line) in lines.into_iter().enumerate() {
