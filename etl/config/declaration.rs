@@ -49,7 +49,7 @@ macro_rules! declare_keys {
 }
 pub(crate) use declare_keys;
 
-/// What a key's type says about its value, whether or not the type can read it.
+/// The JSON Schema of a key's type. Every such type has one; all but the tables are a [`KeyValue`] too.
 pub trait KeyShape {
     const IS_OPTIONAL: bool = false;
 

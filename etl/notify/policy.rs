@@ -21,7 +21,7 @@ pub fn after_run(
     now: Timestamp,
 ) -> Option<Message> {
     let is_scheduled = run.detail.trigger == Trigger::Schedule;
-    if is_scheduled && let Some(counts) = tally(pipeline, state, now) {
+    if is_scheduled && let Some(counts) = digest_counts(pipeline, state, now) {
         count_run(counts, run);
     }
     if run.is_full_success()
@@ -36,7 +36,7 @@ pub fn after_run(
     }
     if summary.weight >= Weight::Warning {
         let is_failure = summary.weight >= Weight::Failure;
-        let sent = if is_scheduled { fold(pipeline, state, summary, now) } else { Some(summary) };
+        let sent = if is_scheduled { unless_repeat(pipeline, state, summary, now) } else { Some(summary) };
         if is_failure {
             throttle::note_failure(&mut state.throttle, sent.as_ref());
         }
@@ -67,7 +67,12 @@ fn is_early_in_catch_up(pipeline: &Pipeline, run: &Run) -> bool {
 }
 
 /// Returns a failure or warning, unless it repeats a recent one of a pipeline that runs more than daily.
-pub fn fold(pipeline: &Pipeline, state: &mut PipelineState, message: Message, now: Timestamp) -> Option<Message> {
+pub fn unless_repeat(
+    pipeline: &Pipeline,
+    state: &mut PipelineState,
+    message: Message,
+    now: Timestamp,
+) -> Option<Message> {
     if pipeline.schedule.fires_more_than_daily() {
         throttle::admit(&mut state.throttle, message.scrubbed(), now)
     } else {
@@ -76,7 +81,11 @@ pub fn fold(pipeline: &Pipeline, state: &mut PipelineState, message: Message, no
 }
 
 /// The counts for today's digest, if the pipeline has one.
-pub fn tally<'a>(pipeline: &Pipeline, state: &'a mut PipelineState, now: Timestamp) -> Option<&'a mut DigestCounts> {
+pub fn digest_counts<'a>(
+    pipeline: &Pipeline,
+    state: &'a mut PipelineState,
+    now: Timestamp,
+) -> Option<&'a mut DigestCounts> {
     if pipeline.notify() != Notify::Digest {
         return None;
     }

@@ -71,7 +71,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Brings one pipeline up to now: at most one run is started, and earlier slots are missed.
+    /// Brings one pipeline up to now: starts at most one run, and records the slots that will not run as missed.
     pub async fn reconcile_pipeline(&mut self, pipeline: &Rc<Pipeline>, ownership: Ownership) -> Result<()> {
         let name = &pipeline.name;
         let stored = self.session.pipeline(name).await?;
@@ -95,7 +95,12 @@ impl Pass<'_> {
             self.report_missed(pipeline, &mut state, missed);
         }
         if let Some(overlap) = decision.overlap.filter(|overlap| overlap.is_news) {
-            self.outcome.messages.extend(policy::fold(pipeline, &mut state, overlap_alert(name, overlap), self.now));
+            self.outcome.messages.extend(policy::unless_repeat(
+                pipeline,
+                &mut state,
+                overlap_alert(name, overlap),
+                self.now,
+            ));
         }
         self.outcome.messages.extend(policy::take_due(pipeline, &mut state, self.now));
         if state != stored {
@@ -133,7 +138,7 @@ impl Pass<'_> {
         if missed.range.reason == MissReason::Paused {
             return;
         }
-        if let Some(counts) = policy::tally(pipeline, state, self.now) {
+        if let Some(counts) = policy::digest_counts(pipeline, state, self.now) {
             counts.missed += missed.range.count.unwrap_or(MOST_COUNTED as u64);
         }
         let name = &pipeline.name;
@@ -141,7 +146,7 @@ impl Pass<'_> {
         tracing::warn!("{line}");
         let gap = &mut self.outcome.gap;
         let missed_one = format!("⚠️ {name} missed a run");
-        let is_news = policy::fold(pipeline, state, Message::alert(&missed_one, &line), self.now).is_some();
+        let is_news = policy::unless_repeat(pipeline, state, Message::alert(&missed_one, &line), self.now).is_some();
         if is_news {
             gap.headline = Some(match (&gap.headline, missed.range.count) {
                 (None, Some(1)) => missed_one,

@@ -96,6 +96,7 @@ async fn try_check(
     };
     // If etld dies before the ledger stores the new receipt, the next run looks for the old one. So that is not pruned.
     let keep_from = check.next_receipt.as_ref().map_or(oldest_run_id, |old| old.receipt.run_id.min(oldest_run_id));
+    // The receipt of the whole run names no step.
     let receipt = run.receipt("");
     match write_receipt(&mut database, &receipt, keep_from).await {
         Ok(()) => {

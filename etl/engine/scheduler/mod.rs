@@ -1,8 +1,8 @@
 //! Decides what one pipeline's schedule calls for now: which slots were missed, which run starts,
 //! and when to look again. It has no clock, ledger or log; `daemon::pass` acts on the answer.
 //!
-//! A pipeline's state says up to which instant its slots are accounted for. Each decision moves
-//! that instant on, over slots that are either recorded as missed or claimed by the run that starts.
+//! A pipeline's state says up to which instant its slots are accounted for. A decision moves
+//! that instant on only over slots that are either recorded as missed or claimed by the run that starts.
 
 #[cfg(test)]
 mod tests;
@@ -38,7 +38,7 @@ pub enum Ownership {
     Acquired,
     /// It holds the lease for a run that is going.
     RunningHere,
-    /// Another process holds the lease, or this one had no reason or no room to take it.
+    /// Another process holds the lease, or this one did not ask: nothing seemed due, or too many runs are going.
     NotHeld,
 }
 
@@ -63,7 +63,7 @@ pub enum RunToStart {
     Slot(Timestamp),
     /// For `run_on_first_start`.
     FirstStart,
-    /// The run with this id, which a requested stop cut short.
+    /// The run with this id, which ended as interrupted when etld was asked to stop, and is to go on.
     Unfinished(i64),
 }
 
@@ -98,7 +98,7 @@ pub fn decide(pipeline: &Pipeline, state: &PipelineState, facts: &Facts) -> Deci
     let is_paused = state.paused_at.is_some();
     let is_first_start = state.accounted.is_none() && pipeline.run_on_first_start && !is_paused;
     if is_first_start && !may_start {
-        // Accounting for anything now would use the first start up. It is left to whoever can make its run.
+        // Once `accounted` is set, no daemon takes this for a first start. So it stays unset until one can make the run.
         let wakeup = Wakeup { at: Some(facts.now + LOOK_AGAIN), slot: None };
         return Decision { missed: Vec::new(), start: None, accounted: None, overlap: None, wakeup };
     }
