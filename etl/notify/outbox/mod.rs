@@ -6,13 +6,13 @@
 mod backlog;
 mod files;
 mod item;
+mod ledger_alarm;
 mod sender;
 mod state;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -22,14 +22,10 @@ pub use state::backoff;
 use super::channels::telegram::TelegramChat;
 use crate::base::clock;
 use crate::base::message::{Message, Weight};
-use crate::db::{DatabaseError, Result};
+use crate::db::Result;
 use crate::ledger::{Ledger, Queue, Session};
 
 const MAX_DIRECT: usize = 20;
-/// A transient ledger error, such as a lock or a database restart, raises no alert until it has lasted this long.
-const LEDGER_ALERT_DELAY: Duration = Duration::from_secs(45);
-/// The least time between two alerts about the ledger. On a nearly full disk, writes fail and succeed by turns.
-const LEDGER_ALERT_GAP: Duration = Duration::from_secs(3600);
 
 pub struct Outbox {
     /// There is none while the config cannot be read.
@@ -42,10 +38,7 @@ pub struct Outbox {
     direct: RefCell<VecDeque<(clock::Timestamp, Message)>>,
     wake: Notify,
     sender: state::SenderState,
-    ledger_failing_since: Cell<Option<Instant>>,
-    ledger_alerted_at: Cell<Option<Instant>>,
-    /// Whether an alert about the ledger has been sent, and no recovery since.
-    ledger_failure_announced: Cell<bool>,
+    ledger_alarm: ledger_alarm::LedgerAlarm,
 }
 
 impl Outbox {
@@ -59,9 +52,7 @@ impl Outbox {
             direct: RefCell::default(),
             wake: Notify::new(),
             sender: state::SenderState::default(),
-            ledger_failing_since: Cell::default(),
-            ledger_alerted_at: Cell::default(),
-            ledger_failure_announced: Cell::default(),
+            ledger_alarm: Default::default(),
         }
     }
 
@@ -120,43 +111,6 @@ impl Outbox {
         if self.telegram.is_some() && direct.len() < MAX_DIRECT {
             direct.push_back((clock::now(), message));
             self.wake.notify_one();
-        }
-    }
-
-    /// Notes that the ledger cannot be written, and alerts the user if the error is permanent or has lasted.
-    pub fn ledger_failed(&self, error: &DatabaseError) {
-        let since = self.ledger_failing_since.get().unwrap_or_else(|| {
-            tracing::error!("the ledger cannot be written, and etld keeps trying: {error}");
-            Instant::now()
-        });
-        self.ledger_failing_since.set(Some(since));
-        if !error.is_transient() || since.elapsed() > LEDGER_ALERT_DELAY {
-            self.report_ledger_failure(error);
-        }
-    }
-
-    /// Alerts the user now that the ledger cannot be written, unless they know already.
-    pub fn report_ledger_failure(&self, error: &DatabaseError) {
-        let alerted_lately = self.ledger_alerted_at.get().is_some_and(|at| at.elapsed() <= LEDGER_ALERT_GAP);
-        if !alerted_lately && !self.ledger_failure_announced.get() {
-            self.ledger_alerted_at.set(Some(Instant::now()));
-            self.ledger_failure_announced.set(true);
-            let advice = format!(
-                "{error}\nNo step starts until this clears. Check the free space, the data folder's owner, and the database; `etld doctor` helps."
-            );
-            self.post_directly(Message {
-                weight: Weight::Failure,
-                ..Message::alert("🚨 etld cannot write its ledger", advice)
-            });
-        }
-    }
-
-    pub fn ledger_worked(&self) {
-        if self.ledger_failing_since.take().is_some() {
-            tracing::info!("the ledger can be written again");
-        }
-        if self.ledger_failure_announced.take() {
-            self.post_directly(Message::new(Weight::Notable, "✅ etld can write its ledger again, and work goes on"));
         }
     }
 
