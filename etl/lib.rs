@@ -71,5 +71,9 @@ pub fn main(registry: Registry) -> std::process::ExitCode {
     }
     logging::init();
     logging::hook_panics(drop);
-    if role == os::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, plugins(registry)) }
+    if role == os::Role::Messenger {
+        cli::send_for_supervisor(&plugins(registry))
+    } else {
+        cli::main(role, plugins(registry))
+    }
 }

@@ -91,6 +91,8 @@ pub struct KeySpec {
 
 impl<T: KeyShape> Key<T> {
     pub const fn new(name: &'static str, help: &'static str) -> Self {
+        // A key that is a Rust keyword is declared as a raw identifier, such as `r#type`.
+        let name = if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name };
         Self { name, help, default: None, value: PhantomData }
     }
 
@@ -168,6 +170,9 @@ pub fn table_schema<'a>(keys: impl IntoIterator<Item = &'a KeySpec>) -> Value {
         }
         if schema.get("properties").is_some() {
             schema["title"] = key.name.into();
+        }
+        if schema.pointer("/additionalProperties/properties").is_some() {
+            schema["additionalProperties"]["title"] = key.name.into();
         }
         if key.is_required {
             required.push(key.name);

@@ -93,6 +93,21 @@ impl<'a> Keys<'a> {
         nested.map(|keys| keys.read_all(&mut read)).collect()
     }
 
+    /// Reads each table under `key`, as in `[key.NAME]`, with its name.
+    pub(crate) fn named_tables<T>(
+        &mut self,
+        key: &'static str,
+        mut read: impl FnMut(&str, &mut Keys<'a>) -> Result<T, KeyError>,
+    ) -> Result<Vec<T>, KeyError> {
+        let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
+        let unnamed = || self.error(key, format!("each needs a name; write [{}.NAME]", self.header(key)));
+        let read_one = |(name, table): (&String, &'a Value)| {
+            let keys = self.nested(table.as_object().ok_or_else(unnamed)?, [key.to_owned(), name.clone()]);
+            keys.read_all(|keys| read(name, keys))
+        };
+        value.as_object().ok_or_else(unnamed)?.iter().map(read_one).collect()
+    }
+
     /// Runs `read`, and refuses any key that it did not ask for.
     pub(crate) fn read_all<T>(mut self, read: impl FnOnce(&mut Self) -> Result<T, KeyError>) -> Result<T, KeyError> {
         let result = read(&mut self)?;

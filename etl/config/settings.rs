@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use url::Url;
 
+use super::channels::{self, ChannelSettings, DEFAULT_CHANNEL};
 use super::declaration::{Key, KeySpec, declare_keys};
 use super::file::{ConfigError, ConfigFile};
 use super::keys::{ConfigTable, KeyError, Keys};
-use super::values::{AtLeast, EnvAddress, EnvText, TableArray};
+use super::values::{AtLeast, EnvAddress, EnvText, Named, TableArray};
 use crate::base::{Location, redact};
 
 /// The variables that hold the bot's token, and the path of a file with it.
@@ -29,6 +30,8 @@ declare_keys! {
         daemon: Option<daemon_key::Table>;
         /// The bot. Its token and chat come from the environment
         telegram: Option<telegram_key::Table>;
+        /// Other ways out for messages, by name: email, ntfy, Slack, Discord, a webhook or another Telegram chat
+        channel: Option<Named<channels::key::Table>>;
         /// Steps that run on a schedule
         pipeline: Option<TableArray>;
     }
@@ -85,6 +88,7 @@ pub struct Settings {
     pub ledger: Location,
     pub daemon: DaemonSettings,
     pub telegram: TelegramSettings,
+    pub channels: Vec<ChannelSettings>,
     /// The checked table of each application that is switched on, by its name.
     pub app_tables: ConfigTable,
     /// Variables that no step may inherit.
@@ -127,6 +131,7 @@ impl Settings {
         }
         let daemon = keys.get_table(key::daemon, |keys| DaemonSettings::read(keys, &data_dir))?.unwrap_or_default();
         let telegram = keys.get_table(key::telegram, TelegramSettings::read)?.unwrap_or_default();
+        let channels = keys.named_tables(key::channel.name, ChannelSettings::read)?;
         let mut app_tables = ConfigTable::new();
         let mut private_variables = TOKEN_VARIABLES.to_vec();
         for app in apps {
@@ -136,7 +141,12 @@ impl Settings {
             }
             private_variables.extend(app.private_variables);
         }
-        Ok(Self { dir, data_dir, database, ledger, daemon, telegram, app_tables, private_variables })
+        Ok(Self { dir, data_dir, database, ledger, daemon, telegram, channels, app_tables, private_variables })
+    }
+
+    /// What `send_to` may name.
+    pub fn channel_names(&self) -> impl Iterator<Item = &str> + Clone {
+        [DEFAULT_CHANNEL].into_iter().chain(self.channels.iter().map(|channel| channel.name.as_str()))
     }
 
     /// The defaults and the environment alone, for a project in `dir`.
@@ -205,11 +215,6 @@ impl Default for TelegramSettings {
 fn read_empty_table<T>(read: impl FnOnce(&mut Keys) -> Result<T, KeyError>) -> T {
     read(&mut Keys::new(&ConfigTable::new(), Path::new("")))
         .expect("every key of the table is optional or has a default")
-}
-
-/// A variable's value. An empty one counts as unset, as that is what Compose passes for a blank line.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 fn data_dir_from_environment() -> Option<PathBuf> {

@@ -89,7 +89,7 @@ fn env_template(value: &Value) -> Result<Template, String> {
     Template::parse(&mismatch::deserialize::<String>(value)?, &[])
 }
 
-fn expand_text(value: &Value) -> Result<String, String> {
+pub(super) fn expand_text(value: &Value) -> Result<String, String> {
     Ok(env_template(value)?.render(&|_| String::new()))
 }
 

@@ -15,7 +15,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::base::message::{Message, Weight};
+use crate::base::message::Message;
 use crate::base::os::{self, Role, tree};
 use crate::base::text;
 use crate::config::DaemonSettings;
@@ -82,7 +82,7 @@ pub fn has_reported_loop() -> bool {
 pub fn crash_loop_alert(cause: &str) -> Message {
     let advice =
         format!("{cause} etld goes on restarting, and says nothing more of crashes until it is stable. See the log.");
-    Message { weight: Weight::Failure, ..Message::alert("🚨 etld keeps crashing", advice) }
+    Message::alarm("🚨 etld keeps crashing", advice)
 }
 
 #[derive(Clone, Copy)]
@@ -179,7 +179,7 @@ impl Supervisor {
         let cause = format!("It {}. `etld resume` goes on with its run.", os::describe_end(status));
         tracing::error!("etld did not finish. {cause}");
         if notifies && self.stopping_since.is_none() {
-            self.send(&Message::alert("🚨 etld died in the middle of a run", cause));
+            self.send(&Message::alarm("🚨 etld died in the middle of a run", cause));
             self.idle(DEATH_ALERT_TIMEOUT, |supervisor| supervisor.messenger.is_none());
         }
         Ok(ExitCode::from(status.signal().map_or(1, |signal| 128 + signal as u8)))
@@ -304,7 +304,12 @@ impl Supervisor {
     /// Starts a process that sends `message`. The daemon is down, and the supervisor does no network I/O.
     fn send(&mut self, message: &Message) {
         let mut command = Role::Messenger.command();
-        match command.arg(serde_json::json!(message).to_string()).stdin(Stdio::null()).spawn() {
+        match command
+            .arg(serde_json::json!(message).to_string())
+            .args(std::env::args_os().skip(1))
+            .stdin(Stdio::null())
+            .spawn()
+        {
             Ok(child) => self.messenger = Some(Pid::from_raw(child.id() as i32)),
             Err(error) => tracing::error!("could not send \"{}\": {error}", message.headline),
         }

@@ -127,7 +127,8 @@ async fn render(daemon: &Daemon) -> Result<String> {
             }
         }
     }
-    let (count, since) = daemon.ledger.read().await?.queue_length(Queue::ALERTS).await?;
+    let queues = Queue::of_all_channels(&daemon.project().settings);
+    let (count, since) = daemon.ledger.read().await?.total_queue_length(&queues).await?;
     waiting.add("", count as f64);
     waiting_age.add("", since.map_or(0, |since| clock::between(since, clock::now()).as_secs()) as f64);
 

@@ -7,8 +7,18 @@ use crate::base::message::Attachment;
 use crate::data::Value;
 use crate::db::Result;
 
-/// The most files in the alerts' queue. Older ones are dropped, so that an outage cannot fill the disk.
-const MAX_QUEUED: u32 = 30;
+/// While a channel is down, only this many of its newest files are kept, so that its return is no flood.
+const MAX_QUEUED_IN_OUTAGE: usize = 30;
+/// At any time, so that a queue cannot fill the disk.
+const MAX_QUEUED_BYTES: u64 = 300_000_000;
+
+/// A file that a step has made, and that waits for the end of its run.
+pub struct RunAttachment {
+    pub id: i64,
+    /// `None` for a file that format 1 stored.
+    pub step: Option<String>,
+    pub name: String,
+}
 
 pub struct QueuedAttachment {
     pub id: i64,
@@ -17,9 +27,11 @@ pub struct QueuedAttachment {
 }
 
 impl Session<'_> {
-    pub async fn save_attachment(&mut self, run_id: i64, attachment: &Attachment) -> Result<()> {
-        let row = [run_id.into(), label(attachment), attachment.bytes.clone().into()];
-        self.execute("INSERT INTO attachments (run_id, label, content) VALUES ($1, $2, $3)", &row).await.map(drop)
+    pub async fn save_attachment(&mut self, run_id: i64, step: &str, attachment: &Attachment) -> Result<()> {
+        let row = [run_id.into(), step.into(), label(attachment), attachment.bytes.clone().into()];
+        self.execute("INSERT INTO attachments (run_id, step, label, content) VALUES ($1, $2, $3, $4)", &row)
+            .await
+            .map(drop)
     }
 
     /// Queues a file that belongs to no run.
@@ -30,24 +42,45 @@ impl Session<'_> {
             .map(drop)
     }
 
-    /// Deletes the run's files, for a run whose summary is not sent.
-    pub async fn discard_attachments(&mut self, run_id: i64) -> Result<()> {
-        self.execute("DELETE FROM attachments WHERE run_id = $1", &[run_id.into()]).await.map(drop)
+    pub async fn run_attachments(&mut self, run_id: i64) -> Result<Vec<RunAttachment>> {
+        let sql = "SELECT id, step, label FROM attachments WHERE run_id = $1 ORDER BY id";
+        let rows: Vec<(i64, Option<String>, JsonColumn<(String, String)>)> = self.all(sql, &[run_id.into()]).await?;
+        Ok(rows.into_iter().map(|(id, step, JsonColumn((name, _)))| RunAttachment { id, step, name }).collect())
     }
 
-    /// Queues the run's files. Returns how many older ones were dropped to make room.
-    pub async fn enqueue_run_attachments(&mut self, run_id: i64) -> Result<u64> {
-        self.execute(
-            "UPDATE attachments SET run_id = NULL, lane = 'alerts', queued_at = $2 WHERE run_id = $1",
-            &[run_id.into(), stamp(clock::now()).into()],
-        )
-        .await?;
-        let newest_dropped = "SELECT id FROM attachments WHERE lane = 'alerts' ORDER BY id DESC LIMIT 1 OFFSET $1";
-        self.execute(
-            &format!("DELETE FROM attachments WHERE lane = 'alerts' AND id <= ({newest_dropped})"),
-            &[MAX_QUEUED.into()],
-        )
-        .await
+    /// Puts a run's file in each of `queues`, which may be none.
+    pub async fn enqueue_run_attachment(&mut self, id: i64, queues: &[Queue]) -> Result<()> {
+        let Some((last, others)) = queues.split_last() else { return self.remove_attachment(id).await };
+        let row = |queue: &Queue| [id.into(), queue.name().into(), stamp(clock::now()).into()];
+        for queue in others {
+            let sql = "INSERT INTO attachments (lane, queued_at, label, content) SELECT $2, $3, label, content FROM attachments WHERE id = $1";
+            self.execute(sql, &row(queue)).await?;
+        }
+        self.execute("UPDATE attachments SET run_id = NULL, lane = $2, queued_at = $3 WHERE id = $1", &row(last))
+            .await
+            .map(drop)
+    }
+
+    /// Drops the queue's oldest files if it is past its limits, and returns how many.
+    pub async fn trim_attachments(&mut self, queue: Queue) -> Result<u64> {
+        let most = if self.send_trouble(queue).await?.is_some() { MAX_QUEUED_IN_OUTAGE } else { usize::MAX };
+        let sql = "SELECT id, length(content) FROM attachments WHERE lane = $1 ORDER BY id DESC";
+        let newest_first: Vec<(i64, u64)> = self.all(sql, &[queue.name().into()]).await?;
+        let mut bytes = 0;
+        for (kept, (id, size)) in newest_first.into_iter().enumerate() {
+            bytes += size;
+            if kept == most || bytes > MAX_QUEUED_BYTES {
+                return self
+                    .execute("DELETE FROM attachments WHERE lane = $1 AND id <= $2", &[queue.name().into(), id.into()])
+                    .await;
+            }
+        }
+        Ok(0)
+    }
+
+    /// Deletes every file in the queue, and returns how many.
+    pub async fn clear_attachments(&mut self, queue: Queue) -> Result<u64> {
+        self.execute("DELETE FROM attachments WHERE lane = $1", &[queue.name().into()]).await
     }
 
     pub async fn oldest_attachment(&mut self, queue: Queue) -> Result<Option<QueuedAttachment>> {

@@ -29,7 +29,9 @@ const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 pub enum Resource<'a> {
     Pipeline(&'a str),
     Daemon(&'a str),
+    /// Sending the messages of a queue, and its files.
     Sender(Queue),
+    FileSender(Queue),
     /// Fetching the updates of the bot with this id.
     Poller(&'a str),
     /// Whatever an application wants one process at a time to do.
@@ -42,6 +44,7 @@ impl Resource<'_> {
             Self::Pipeline(name) => format!("pipeline-{name}"),
             Self::Daemon(name) => format!("daemon-{name}"),
             Self::Sender(queue) => format!("sender-{}", queue.name()),
+            Self::FileSender(queue) => format!("files-{}", queue.name()),
             Self::Poller(bot) => format!("poller-{bot}"),
             Self::Named(name) => name.to_owned(),
         }

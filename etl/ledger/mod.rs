@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-pub use attachments::QueuedAttachment;
+pub use attachments::{QueuedAttachment, RunAttachment};
 pub use daemons::DaemonRecord;
 pub use lease::{Lease, Resource};
 pub use outbox::{QueuedItem, SendTrouble};

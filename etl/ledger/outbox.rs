@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::queue::Queue;
-use super::{JsonColumn, Session, json, stamp};
-use crate::base::clock::{self, Timestamp};
+use super::{Session, json, stamp};
+use crate::base::clock::Timestamp;
 use crate::db::Result;
 
 pub struct QueuedItem<T> {
@@ -28,16 +28,51 @@ impl Session<'_> {
         Ok(self.execute("DELETE FROM notes WHERE name = 'new'", &[]).await? > 0)
     }
 
-    pub async fn enqueue(&mut self, queue: Queue, item: &impl Serialize) -> Result<()> {
-        let row = [queue.name().into(), stamp(clock::now()).into(), json(item)];
+    pub async fn enqueue(&mut self, queue: Queue, queued_at: Timestamp, item: &impl Serialize) -> Result<()> {
+        let row = [queue.name().into(), stamp(queued_at).into(), json(item)];
         self.execute("INSERT INTO outbox (lane, queued_at, letter) VALUES ($1, $2, $3)", &row).await.map(drop)
     }
 
-    /// Up to `limit` items, oldest first.
-    pub async fn queued<T: DeserializeOwned>(&mut self, queue: Queue, limit: u32) -> Result<Vec<QueuedItem<T>>> {
-        let sql = "SELECT id, queued_at, letter FROM outbox WHERE lane = $1 ORDER BY id LIMIT $2";
-        let rows: Vec<(i64, Timestamp, JsonColumn<T>)> = self.all(sql, &[queue.name().into(), limit.into()]).await?;
-        Ok(rows.into_iter().map(|(id, queued_at, item)| QueuedItem { id, queued_at, item: item.0 }).collect())
+    /// Up to `limit` items with an id above `after`, oldest first. An item that does not parse is given as its error.
+    pub async fn queued<T: DeserializeOwned>(
+        &mut self,
+        queue: Queue,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<QueuedItem<serde_json::Result<T>>>> {
+        let sql = "SELECT id, queued_at, letter FROM outbox WHERE lane = $1 AND id > $2 ORDER BY id LIMIT $3";
+        let rows: Vec<(i64, Timestamp, String)> =
+            self.all(sql, &[queue.name().into(), after.into(), limit.into()]).await?;
+        Ok(rows
+            .into_iter()
+            .map(|(id, queued_at, item)| QueuedItem { id, queued_at, item: serde_json::from_str(&item) })
+            .collect())
+    }
+
+    /// The names of the `[channel.NAME]`s that messages or files wait for.
+    pub async fn channels_with_queued(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT lane FROM outbox UNION SELECT lane FROM attachments WHERE lane IS NOT NULL";
+        let queues: Vec<(String,)> = self.all(sql, &[]).await?;
+        Ok(queues.iter().filter_map(|(queue,)| Queue::channel_of(queue)).map(String::from).collect())
+    }
+
+    pub async fn has_queued_message(&mut self, queue: Queue) -> Result<bool> {
+        Ok(self
+            .first::<(i64,)>("SELECT id FROM outbox WHERE lane = $1 LIMIT 1", &[queue.name().into()])
+            .await?
+            .is_some())
+    }
+
+    /// [`queue_length`](Self::queue_length) over several queues.
+    pub async fn total_queue_length(&mut self, queues: &[Queue]) -> Result<(u64, Option<Timestamp>)> {
+        let mut total = 0;
+        let mut oldest = Vec::new();
+        for queue in queues {
+            let (count, since) = self.queue_length(*queue).await?;
+            total += count;
+            oldest.extend(since);
+        }
+        Ok((total, oldest.into_iter().min()))
     }
 
     /// How many items and attachments wait, and when the oldest was queued.
@@ -53,8 +88,9 @@ impl Session<'_> {
     }
 
     /// Stores another item under `id`, which keeps its place in the queue.
-    pub async fn replace_queued(&mut self, id: i64, item: &impl Serialize) -> Result<()> {
-        self.execute("UPDATE outbox SET letter = $2 WHERE id = $1", &[id.into(), json(item)]).await.map(drop)
+    pub async fn replace_queued(&mut self, id: i64, queued_at: Timestamp, item: &impl Serialize) -> Result<()> {
+        let row = [id.into(), stamp(queued_at).into(), json(item)];
+        self.execute("UPDATE outbox SET queued_at = $2, letter = $3 WHERE id = $1", &row).await.map(drop)
     }
 
     pub async fn send_trouble(&mut self, queue: Queue) -> Result<Option<SendTrouble>> {

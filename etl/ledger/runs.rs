@@ -113,6 +113,8 @@ pub struct StepRecord {
     pub elapsed: Duration,
     pub message: Option<String>,
     pub report: StepReport,
+    /// Whether its own message has been queued, so that resuming the run does not send it again.
+    pub is_announced: bool,
 }
 
 impl RunStatus {

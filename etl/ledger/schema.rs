@@ -56,13 +56,17 @@ const CREATE_TABLES: &str = "
 ";
 
 /// Format 1 marked a lost-data alarm by a warning that starts with 🚨, and a throttled failure by a
-/// fingerprint that starts with `!`. Both become fields.
+/// fingerprint that starts with `!`. Both become fields, and a waiting message whose subject starts
+/// with 🚨 gets the severity of an alarm. A file now names its step, which may have its own channels.
 ///
 /// No pattern can match inside a JSON string, where every quote has a backslash before it.
 const FLAG_ALARMS_AND_FAILURES: &str = r#"
     UPDATE runs SET detail = replace(detail, '"warnings":[', '"lost_data":true,"warnings":[')
         WHERE detail LIKE '%"warnings":["🚨%' OR detail LIKE '%"warnings":[%,"🚨%';
     UPDATE pipelines SET state = replace(state, '{"fingerprint":"!', '{"is_failure":true,"fingerprint":"');
+    UPDATE outbox SET letter = replace(letter, '"weight":"warning","subject":"🚨', '"weight":"alarm","subject":"🚨');
+    UPDATE outbox SET letter = replace(letter, '"weight":"failure","subject":"🚨', '"weight":"alarm","subject":"🚨');
+    ALTER TABLE attachments ADD COLUMN step TEXT;
 "#;
 
 /// On PostgreSQL the ledger has a schema to itself, so it can share a database with the user's data.

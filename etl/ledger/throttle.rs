@@ -2,6 +2,8 @@
 //!
 //! This is only the stored form. The rules are in `notify/throttle.rs` and `notify/policy.rs`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
@@ -19,6 +21,8 @@ pub struct ThrottleState {
     /// Whether a failure has been sent, and no recovery since.
     #[serde(rename = "believed_failing")]
     pub failure_announced: bool,
+    /// The steps that have failed, and have not ended well since.
+    pub failed_steps: BTreeSet<String>,
     #[serde(rename = "tally")]
     pub digest: Option<DigestCounts>,
 }
@@ -29,7 +33,14 @@ pub struct ThrottledAlert {
     /// False for a warning.
     #[serde(default)]
     pub is_failure: bool,
+    /// The [identity](crate::base::message::MessageIdentity) of the message, and below that of its family.
+    /// One entry may also stand for the rest of a large family.
     pub fingerprint: String,
+    #[serde(default)]
+    pub family: String,
+    /// In that entry, what tells apart each different message that it has held back.
+    #[serde(default)]
+    pub variants: Vec<String>,
     #[serde(rename = "told_at")]
     pub sent_at: Timestamp,
     /// How long after `sent_at` repeats are held back.

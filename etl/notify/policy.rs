@@ -1,45 +1,54 @@
 //! Decides which summaries are sent under each `notify` mode, and which messages fall due later.
 
+use std::collections::BTreeSet;
+
 use chrono::TimeDelta;
 
 use super::throttle;
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
+use crate::base::message::{Message, Severity, Style, Weight};
 use crate::base::text;
-use crate::ledger::{DigestCounts, PipelineState, Run, RunStatus, Trigger};
+use crate::ledger::{DigestCounts, PipelineState, Run, RunStatus, StepStatus, Trigger};
 use crate::step::pipeline::{CatchUp, Notify, Pipeline};
 
 /// In a long catch-up, the runs that go well send a summary only for this many of the last slots.
 const CAUGHT_UP_SUMMARIES: usize = 5;
 
-/// Counts an ended run for the digest and the throttle. Returns its summary, if that is to be sent now.
+/// Counts an ended run for the digest and the throttle. Returns what is to be sent now: its summary,
+/// unless that is held back, and before it anything that the throttle owes.
 pub fn after_run(
     pipeline: &Pipeline,
     state: &mut PipelineState,
     run: &Run,
     mut summary: Message,
     now: Timestamp,
-) -> Option<Message> {
+) -> Vec<Message> {
     let is_scheduled = run.detail.trigger == Trigger::Schedule;
     if is_scheduled && let Some(counts) = digest_counts(pipeline, state, now) {
         count_run(counts, run);
     }
+    track_failed_steps(&mut state.throttle.failed_steps, run);
     if run.is_full_success()
-        && let Some(failures) = throttle::note_success(&mut state.throttle, now)
+        && state.throttle.failed_steps.is_empty()
+        && let Some(recovery) = throttle::recover(&mut state.throttle, now)
     {
-        summary.push(
-            Weight::Essential,
-            Style::Line,
-            format!("Recovered after {}", text::count(failures, "failed run")),
-        );
-        return Some(summary);
+        let flapping = if recovery.is_flapping {
+            ". It keeps failing and recovering, so the same failure is now only counted"
+        } else {
+            ""
+        };
+        let failed_runs = text::count(recovery.failed_runs, "failed run");
+        summary.push(Weight::Essential, Style::Line, format!("Recovered after {failed_runs}{flapping}"));
+        return recovery.owed.into_iter().chain([summary]).map(|message| pipeline.address(message)).collect();
     }
-    if summary.weight >= Weight::Warning {
-        let is_failure = summary.weight >= Weight::Failure;
-        let sent = if is_scheduled { unless_repeat(pipeline, state, summary, now) } else { Some(summary) };
-        if is_failure {
-            throttle::note_failure(&mut state.throttle, sent.as_ref());
-        }
+    if summary.is_bad_news() {
+        let has_failed = matches!(run.status, RunStatus::Failed | RunStatus::Interrupted);
+        // An alarm about a run that failed announces that failure too.
+        state.throttle.failure_announced |= has_failed && summary.severity == Severity::Alarm;
+        state.throttle.failures += u64::from(has_failed);
+        let sent =
+            if is_scheduled { unless_repeat(pipeline, state, summary, now) } else { vec![pipeline.address(summary)] };
+        throttle::note_sent(&mut state.throttle, &sent);
         return sent;
     }
     let is_wanted = match pipeline.notify() {
@@ -48,7 +57,22 @@ pub fn after_run(
         Notify::Digest => !is_scheduled || state.last_success.is_none(),
         Notify::Failures => false,
     };
-    is_wanted.then_some(summary)
+    if is_wanted { vec![pipeline.address(summary)] } else { Vec::new() }
+}
+
+/// A recovery is earned by the steps that failed. One that a later run skips has not recovered.
+fn track_failed_steps(failed: &mut BTreeSet<String>, run: &Run) {
+    if run.detail.only.is_none() {
+        // A step that has left the pipeline is no longer waited for.
+        failed.retain(|name| run.steps.iter().any(|step| step.name == *name));
+    }
+    for step in &run.steps {
+        match step.status {
+            StepStatus::Failed | StepStatus::Interrupted => _ = failed.insert(step.name.clone()),
+            StepStatus::Ok | StepStatus::NoData => _ = failed.remove(&step.name),
+            _ => {}
+        }
+    }
 }
 
 fn count_run(counts: &mut DigestCounts, run: &Run) {
@@ -66,18 +90,12 @@ fn is_early_in_catch_up(pipeline: &Pipeline, run: &Run) -> bool {
     pipeline.catch_up == CatchUp::All && later_slot.is_some_and(|slot| slot <= run.started_at)
 }
 
-/// Returns a failure or warning, unless it repeats a recent one of a pipeline that runs more than daily.
-pub fn unless_repeat(
-    pipeline: &Pipeline,
-    state: &mut PipelineState,
-    message: Message,
-    now: Timestamp,
-) -> Option<Message> {
-    if pipeline.schedule.fires_more_than_daily() {
-        throttle::admit(&mut state.throttle, message.scrubbed(), now)
-    } else {
-        Some(message)
-    }
+/// What to send for a failure or warning. Nothing, if it repeats a recent one of a pipeline that runs more than daily.
+pub fn unless_repeat(pipeline: &Pipeline, state: &mut PipelineState, message: Message, now: Timestamp) -> Vec<Message> {
+    let is_throttled = pipeline.schedule.fires_more_than_daily();
+    let to_send =
+        if is_throttled { throttle::admit(&mut state.throttle, message.scrubbed(), now) } else { vec![message] };
+    to_send.into_iter().map(|message| pipeline.address(message)).collect()
 }
 
 /// The counts for today's digest, if the pipeline has one.
@@ -109,7 +127,7 @@ pub fn take_due(pipeline: &Pipeline, state: &mut PipelineState, now: Timestamp) 
             format!("Since {}. To run on schedule again: etld unpause {}", clock::readable(paused_at), pipeline.name);
         due.push(Message::alert(format!("⏸ {} is still paused", pipeline.name), advice));
     }
-    due
+    due.into_iter().map(|message| pipeline.address(message)).collect()
 }
 
 fn digest(pipeline: &Pipeline, counts: &DigestCounts) -> Message {
@@ -120,11 +138,11 @@ fn digest(pipeline: &Pipeline, counts: &DigestCounts) -> Message {
         .filter(|(count, _)| *count > 0)
         .map(|(count, what)| format!("{} {what}", text::number(count)))
         .collect();
-    let (mark, weight) =
-        if counts.failed + counts.missed > 0 { ("⚠️", Weight::Warning) } else { ("✅", Weight::Routine) };
+    let (mark, severity) =
+        if counts.failed + counts.missed > 0 { ("⚠️", Severity::Warning) } else { ("✅", Severity::Info) };
     let outcomes = if outcomes.is_empty() { "no scheduled run".to_owned() } else { outcomes.join(", ") };
     let mut digest = Message::new(
-        weight,
+        severity,
         format!("{mark} {} digest · {} · {outcomes}", pipeline.name, pipeline.schedule.date_of(counts.since)),
     );
     if counts.rows > 0 {

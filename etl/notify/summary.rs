@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{InlineButton, Message, Style, Weight};
+use crate::base::message::{InlineButton, Message, Severity, Style, Weight};
 use crate::base::schedule::Schedule;
 use crate::base::text;
 use crate::ledger::{Run, RunStatus, StepRecord, StepStatus, Trigger};
@@ -44,16 +44,30 @@ impl Button {
 
 /// The summary of a run, without the footer.
 pub fn of(run: &Run) -> Message {
+    with_tables_of(run, &run.steps)
+}
+
+/// The same, with the report tables of these steps only.
+pub fn with_tables_of<'a>(run: &Run, steps: impl IntoIterator<Item = &'a StepRecord>) -> Message {
+    let mut message = without_tables(run);
+    for step in steps.into_iter().filter(|step| step.status == StepStatus::Ok) {
+        add_tables(&mut message, step);
+    }
+    message
+}
+
+fn without_tables(run: &Run) -> Message {
     let subject = subject(run);
     let headline = format!("{subject} · {} · {}", run.detail.values.run_date, text::duration(run.detail.elapsed));
-    let weight = match run.status {
-        RunStatus::Failed | RunStatus::Interrupted => Weight::Failure,
-        RunStatus::Cancelled | RunStatus::Missed => Weight::Warning,
-        _ if has_warnings(run) => Weight::Warning,
-        _ => Weight::Routine,
+    let severity = match run.status {
+        _ if run.detail.lost_data => Severity::Alarm,
+        RunStatus::Failed | RunStatus::Interrupted => Severity::Failure,
+        RunStatus::Cancelled | RunStatus::Missed => Severity::Warning,
+        _ if has_warnings(run) => Severity::Warning,
+        _ => Severity::Info,
     };
-    let mut message =
-        Message { subject, more: Some(format!("etld logs {}", run.id)), ..Message::new(weight, headline) };
+    let more = Some(format!("etld logs {}", run.id));
+    let mut message = Message { subject, more, run_id: Some(run.id), ..Message::new(severity, headline) };
     for warning in &run.detail.warnings {
         message.push(Weight::Failure, Style::Line, warning);
     }
@@ -71,13 +85,23 @@ pub fn of(run: &Run) -> Message {
             ),
         }
     }
-    for step in run.steps.iter().filter(|step| step.status == StepStatus::Ok) {
-        for section in &step.report.sections {
-            message.push(Weight::Notable, Style::Paragraph, &section.title);
-            message.push(Weight::Notable, Style::Monospace, &section.table);
-        }
-    }
     message
+}
+
+/// A message of its own for a `report` step that has its own `send_to`.
+pub fn of_report(run: &Run, step: &StepRecord) -> Message {
+    let subject = format!("📊 {} {}", run.pipeline, step.name);
+    let headline = format!("{subject} · {}", run.detail.values.run_date);
+    let mut message = Message { subject, run_id: Some(run.id), ..Message::new(Severity::Info, headline) };
+    add_tables(&mut message, step);
+    message
+}
+
+fn add_tables(message: &mut Message, step: &StepRecord) {
+    for section in &step.report.sections {
+        message.push(Weight::Notable, Style::Paragraph, &section.title);
+        message.push(Weight::Notable, Style::Monospace, &section.table);
+    }
 }
 
 /// Adds what the user can do and expect. `resumes_at_start` is whether the daemon will resume the run itself.

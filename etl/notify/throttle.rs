@@ -1,74 +1,134 @@
-//! Holds back repeats of a failure or warning that was sent a short while ago.
+//! Holds back true repeats of a failure or warning that was sent a short while ago.
 //!
-//! Nothing is dropped: what is held back is counted, and the count is sent when it falls due.
+//! Nothing is dropped: a repeat is counted, and the count is sent when it falls due. A message with
+//! another [identity](MessageIdentity) is sent at once, and an alarm always is.
 
 use chrono::TimeDelta;
 
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
+use crate::base::message::{Message, MessageIdentity, Severity, Style, Weight};
 use crate::base::text;
 use crate::ledger::{ThrottleState, ThrottledAlert};
 
 const FIRST_QUIET_HOURS: i64 = 1;
 const LONGEST_QUIET_HOURS: i64 = 24;
-/// With this many different alerts throttled at once, any other counts as a repeat of the last.
-const MAX_ALERTS: usize = 10;
+/// Past this many alerts the oldest is forgotten, after its count is sent. Its next repeat is then news again.
+const MAX_ALERTS: usize = 100;
+/// After this many that differ only in a number, that number is likely a counter. Further ones are
+/// not sent one by one, but named in a list when their count is sent.
+const MAX_SENT_OF_FAMILY: usize = 5;
+/// The list is sent early when it is this long, so that it fits a message on every channel.
+const MAX_LISTED: usize = 8;
+const MAX_NAME_BYTES: usize = 150;
 /// A pipeline that recovers this often within an hour is flapping, and its failures stay throttled.
 const FLAPPING_RECOVERIES: usize = 3;
 
-/// Returns a failure or warning if it is to be sent now, and counts it if it is a repeat.
-pub fn admit(state: &mut ThrottleState, message: Message, now: Timestamp) -> Option<Message> {
-    let is_failure = message.weight >= Weight::Failure;
-    let fingerprint = fingerprint(&message);
+/// Takes in a failure or warning, and returns what is to be sent now.
+pub fn admit(state: &mut ThrottleState, message: Message, now: Timestamp) -> Vec<Message> {
+    if message.severity == Severity::Alarm {
+        return vec![message];
+    }
     state.alerts.retain(|alert| alert.repeats > 0 || is_in_quiet_time(alert, now));
-    let same = state.alerts.iter().position(|alert| alert.is_failure == is_failure && alert.fingerprint == fingerprint);
-    let repeated = match same {
-        Some(index) => &mut state.alerts[index],
-        None if state.alerts.len() >= MAX_ALERTS => &mut state.alerts[MAX_ALERTS - 1],
-        None => {
-            state.alerts.push(ThrottledAlert {
-                is_failure,
-                fingerprint,
-                sent_at: now,
-                quiet_hours: FIRST_QUIET_HOURS,
-                repeats: 0,
-                latest: None,
-            });
-            return Some(message);
-        }
+    let identity = message.identity();
+    let is_same = |alert: &ThrottledAlert| {
+        alert.fingerprint == identity.exact
+            || (alert.variants.is_empty()
+                && alert.latest.as_ref().is_some_and(|latest| latest.identity().exact == identity.exact))
     };
-    repeated.repeats += 1;
-    repeated.latest = Some(message);
-    None
+    if let Some(alert) = state.alerts.iter_mut().find(|alert| is_same(alert)) {
+        alert.repeats += 1;
+        alert.latest = Some(message);
+        return Vec::new();
+    }
+    let mut to_send = Vec::new();
+    if state.alerts.len() >= MAX_ALERTS {
+        to_send.extend(take_reminder(&mut state.alerts.remove(0), now));
+    }
+    if state.alerts.iter().filter(|alert| alert.family == identity.family).count() >= MAX_SENT_OF_FAMILY {
+        to_send.extend(hold_variant(state, message, &identity, now));
+    } else {
+        state.alerts.push(new_alert(&message, identity.exact.clone(), &identity, now));
+        to_send.push(message);
+    }
+    to_send
 }
 
-/// Notes a failed run. `sent` is its summary, unless that was held back.
-pub fn note_failure(state: &mut ThrottleState, sent: Option<&Message>) {
-    state.failures += 1;
-    state.failure_announced |= sent.is_some();
+/// Counts the message under its family's entry, and returns that entry's list if it is full.
+fn hold_variant(
+    state: &mut ThrottleState,
+    message: Message,
+    identity: &MessageIdentity,
+    now: Timestamp,
+) -> Option<Message> {
+    let fingerprint = format!("rest of {}", identity.family);
+    let position = state.alerts.iter().position(|alert| alert.fingerprint == fingerprint).unwrap_or_else(|| {
+        state.alerts.push(new_alert(&message, fingerprint, identity, now));
+        state.alerts.len() - 1
+    });
+    let alert = &mut state.alerts[position];
+    let name = identity.telling_lines.join(" / ");
+    // One whose name would be cut short is sent whole instead.
+    if name.is_empty() || name.len() > MAX_NAME_BYTES {
+        return Some(message);
+    }
+    if !alert.variants.contains(&name) {
+        alert.variants.push(name);
+    }
+    alert.repeats += 1;
+    alert.latest = Some(message);
+    if alert.variants.len() >= MAX_LISTED { take_reminder(alert, now) } else { None }
 }
 
-/// Notes a run that ended well. If that is a recovery to announce, returns how many runs had failed.
-pub fn note_success(state: &mut ThrottleState, now: Timestamp) -> Option<u64> {
+fn new_alert(message: &Message, fingerprint: String, identity: &MessageIdentity, now: Timestamp) -> ThrottledAlert {
+    ThrottledAlert {
+        is_failure: message.severity >= Severity::Failure,
+        fingerprint,
+        family: identity.family.clone(),
+        variants: Vec::new(),
+        sent_at: now,
+        quiet_hours: FIRST_QUIET_HOURS,
+        repeats: 0,
+        latest: None,
+    }
+}
+
+/// A pipeline's return to work after failures that the user has heard of.
+pub struct Recovery {
+    pub failed_runs: u64,
+    pub is_flapping: bool,
+    /// Lists of held-back failures, which must arrive before the good news.
+    pub owed: Vec<Message>,
+}
+
+/// Notes that every step that had failed works again. Returns that, if it is to be announced.
+pub fn recover(state: &mut ThrottleState, now: Timestamp) -> Option<Recovery> {
     if !state.failure_announced {
         return None;
     }
     state.failure_announced = false;
     state.recoveries.retain(|at| (now - *at).abs() < TimeDelta::hours(1));
     state.recoveries.push(now);
-    if state.recoveries.len() < FLAPPING_RECOVERIES {
-        // After a recovery the same failure is news again.
+    let is_flapping = state.recoveries.len() >= FLAPPING_RECOVERIES;
+    let unheard = state.alerts.iter_mut().filter(|alert| alert.is_failure && !alert.variants.is_empty());
+    let owed = unheard.filter_map(|alert| take_reminder(alert, now)).collect();
+    if !is_flapping {
+        // The count of failed runs stands for their true repeats, and the same failure is news again.
         state.alerts.retain(|alert| !alert.is_failure);
     }
-    Some(std::mem::take(&mut state.failures))
+    Some(Recovery { failed_runs: std::mem::take(&mut state.failures), is_flapping, owed })
 }
 
 /// A reminder for each alert that has had repeats, and whose quiet time is over.
 pub fn take_due(state: &mut ThrottleState, now: Timestamp) -> Vec<Message> {
     let due = state.alerts.iter_mut().filter(|alert| !is_in_quiet_time(alert, now));
     let reminders: Vec<Message> = due.filter_map(|alert| take_reminder(alert, now)).collect();
-    state.failure_announced |= reminders.iter().any(|reminder| reminder.weight >= Weight::Failure);
+    note_sent(state, &reminders);
     reminders
+}
+
+/// Once a failure has been sent, a recovery is owed.
+pub fn note_sent(state: &mut ThrottleState, sent: &[Message]) {
+    state.failure_announced |= sent.iter().any(|message| message.severity == Severity::Failure);
 }
 
 fn is_in_quiet_time(alert: &ThrottledAlert, now: Timestamp) -> bool {
@@ -80,24 +140,17 @@ fn take_reminder(alert: &mut ThrottledAlert, now: Timestamp) -> Option<Message> 
     let mut reminder = alert.latest.take()?;
     let times = text::count(alert.repeats, "more time");
     reminder.headline = format!("{} · {times}", reminder.subject);
-    reminder.push(
-        Weight::Essential,
-        Style::Paragraph,
-        format!("🔁 {times} since {}; this is the latest.", clock::readable(alert.sent_at)),
-    );
+    let since = clock::readable(alert.sent_at);
+    reminder.push(Weight::Essential, Style::Paragraph, format!("🔁 {times} since {since}; this is the latest."));
+    if alert.variants.len() > 1 {
+        reminder.push(Weight::Failure, Style::Line, "They differed in their numbers:");
+        reminder.push(Weight::Failure, Style::Detail, alert.variants.join("\n"));
+    }
+    alert.variants.clear();
     alert.repeats = 0;
     alert.sent_at = now;
     alert.quiet_hours = (alert.quiet_hours * 2).min(LONGEST_QUIET_HOURS);
     Some(reminder)
-}
-
-/// A hash of what went wrong. Words with a digit are left out: times, counts and ids differ from run to run.
-fn fingerprint(message: &Message) -> String {
-    let causes = message.blocks.iter().filter(|block| (Weight::Warning..=Weight::Failure).contains(&block.weight));
-    let lines = causes.filter_map(|block| block.text.lines().last()).chain([message.subject.as_str()]);
-    let words: String =
-        lines.flat_map(str::split_whitespace).filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
-    blake3::hash(format!("{}{words}", message.subject).as_bytes()).to_hex()[..16].to_owned()
 }
 
 #[cfg(test)]
@@ -111,13 +164,16 @@ mod tests {
         for minute in 0..1440 {
             let now = Timestamp::UNIX_EPOCH + TimeDelta::minutes(minute);
             if fails(minute) {
-                let mut failure = Message::new(Weight::Failure, "failed");
+                let mut failure = Message::new(Severity::Failure, "failed");
                 failure.push(Weight::Evidence, Style::Tail, format!("request {minute} was refused"));
                 let admitted = admit(&mut state, failure, now);
-                note_failure(&mut state, admitted.as_ref());
-                sent.extend(admitted.map(|message| message.headline));
+                state.failures += 1;
+                note_sent(&mut state, &admitted);
+                sent.extend(admitted.into_iter().map(|message| message.headline));
             } else {
-                sent.extend(note_success(&mut state, now).map(|failures| format!("recovered after {failures}")));
+                sent.extend(
+                    recover(&mut state, now).map(|recovery| format!("recovered after {}", recovery.failed_runs)),
+                );
             }
             sent.extend(take_due(&mut state, now).into_iter().map(|message| message.headline));
         }

@@ -33,6 +33,12 @@ pub trait Step: Send + Sync {
         std::time::Duration::from_secs(10)
     }
 
+    /// The channels that get the step's tables and files, in a message of their own. By default
+    /// there are none, and they go with the pipeline's summary.
+    fn send_to(&self) -> &[String] {
+        &[]
+    }
+
     /// For `etld doctor`: what would stop the step on this machine, as `problem; fix`.
     /// `dir` is the config file's folder.
     fn diagnose(&self, _dir: &std::path::Path) -> Option<String> {

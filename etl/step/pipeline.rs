@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Registry;
+use crate::base::message::Message;
 use crate::base::schedule::{self, Schedule};
 use crate::base::{redact, text};
 use crate::config::declaration::Key;
 use crate::config::values::{AtLeast, EnvAddress, TableArray};
-use crate::config::{ConfigError, ConfigFile, ConfigTable, KeyError, Keys, Settings, choice_type, declare_keys};
+use crate::config::{
+    ConfigError, ConfigFile, ConfigTable, DEFAULT_CHANNEL, KeyError, Keys, Settings, choice_type, declare_keys,
+};
 
 const MAX_NAME_CHARACTERS: usize = 60;
 
@@ -32,6 +35,8 @@ declare_keys! {
         run_on_first_start: bool = false;
         /// Default: always, or digest if it fires more than daily
         notify: Option<Notify>;
+        /// The channels that get its messages
+        send_to: Vec<String> = DEFAULT_CHANNEL;
         /// How many steps may run at once
         parallel: usize = 1;
         /// Pinged at each run's start and end
@@ -79,6 +84,9 @@ pub struct Pipeline {
     pub catch_up: CatchUp,
     pub run_on_first_start: bool,
     notify: Option<Notify>,
+    /// The names of the channels that get its messages.
+    #[serde(default = "default_channels")]
+    pub send_to: Vec<String>,
     pub parallel: usize,
     /// Whoever knows it can silence the alarm, so it is not stored.
     #[serde(skip)]
@@ -98,6 +106,9 @@ pub struct StepDefinition {
     pub retry_delay: Duration,
     pub on_no_data: OnNoData,
     pub on_failure: OnFailure,
+    /// The channels that get its tables and files in place of the pipeline's. Empty for most steps.
+    #[serde(default)]
+    pub send_to: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,7 +148,7 @@ impl Project {
             let settings = Settings::read(keys, registry.apps())?;
             let mut names = HashSet::new();
             let pipelines = keys.tables(Settings::PIPELINES_KEY, |keys| {
-                let pipeline = Pipeline::read(keys, registry)?;
+                let pipeline = Pipeline::read(keys, registry, &settings)?;
                 if !names.insert(pipeline.name.clone()) {
                     return Err(keys.error(
                         pipeline_key::name.name,
@@ -175,7 +186,7 @@ impl Pipeline {
     /// The key of a pipeline's steps.
     pub const STEPS_KEY: &str = pipeline_key::step.name;
 
-    fn read(keys: &mut Keys, registry: &Registry) -> Result<Self, KeyError> {
+    fn read(keys: &mut Keys, registry: &Registry, settings: &Settings) -> Result<Self, KeyError> {
         use pipeline_key as key;
         let name = read_name(keys, key::name)?;
         let zone = keys.get(key::timezone)?;
@@ -186,6 +197,7 @@ impl Pipeline {
             catch_up: keys.get(key::catch_up)?,
             run_on_first_start: keys.get(key::run_on_first_start)?,
             notify: keys.get(key::notify)?,
+            send_to: keys.get(key::send_to)?,
             parallel: keys.get(key::parallel)?,
             heartbeat_url: keys.get(key::heartbeat_url)?,
             steps: Vec::new(),
@@ -193,9 +205,14 @@ impl Pipeline {
         if pipeline.parallel == 0 {
             return Err(keys.error(key::parallel.name, "would let no step run; use 1 or more"));
         }
+        if pipeline.send_to.is_empty() {
+            return Err(keys.error(key::send_to.name, "is empty, so no failure would be heard of; name a channel"));
+        }
+        check_channels(keys, &pipeline.send_to, settings)?;
         let mut positions = HashMap::new();
         pipeline.steps = keys.tables(Self::STEPS_KEY, |keys| {
             let step = StepDefinition::read(keys, registry, &positions)?;
+            check_channels(keys, &step.send_to, settings)?;
             positions.insert(step.name.clone(), positions.len());
             Ok(step)
         })?;
@@ -208,6 +225,11 @@ impl Pipeline {
     pub fn notify(&self) -> Notify {
         self.notify
             .unwrap_or_else(|| if self.schedule.fires_more_than_daily() { Notify::Digest } else { Notify::Always })
+    }
+
+    /// The message as one about this pipeline, for its channels.
+    pub fn address(&self, message: Message) -> Message {
+        Message { pipeline: Some(self.name.clone()), send_to: self.send_to.clone(), ..message }
     }
 
     /// This pipeline with one step only.
@@ -271,7 +293,22 @@ impl StepDefinition {
             retry_delay: retry_delay.unwrap_or(step.default_retry_delay()),
             on_no_data,
             on_failure,
+            send_to: step.send_to().to_vec(),
         })
+    }
+}
+
+fn default_channels() -> Vec<String> {
+    vec![DEFAULT_CHANNEL.to_owned()]
+}
+
+fn check_channels(keys: &Keys, send_to: &[String], settings: &Settings) -> Result<(), KeyError> {
+    match send_to.iter().find(|name| settings.channel_names().all(|known| known != *name)) {
+        None => Ok(()),
+        Some(name) => {
+            let advice = text::suggest(name, settings.channel_names());
+            Err(keys.error(pipeline_key::send_to.name, format!("there is no [channel.{name}]; {advice}")))
+        }
     }
 }
 

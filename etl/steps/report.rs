@@ -23,6 +23,8 @@ declare_keys! {
         attach: bool = false;
         /// Shows the first 30 rows. Default: true, unless there is a chart
         table: Option<bool>;
+        /// The channels that get it, in a message of its own. Default: it goes with the summary
+        send_to: Option<Vec<String>>;
     }
 }
 
@@ -37,6 +39,7 @@ struct ReportStep {
     table: bool,
     chart: Option<chart::ChartKind>,
     attach: bool,
+    send_to: Vec<String>,
 }
 
 fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
@@ -45,7 +48,8 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     let chart = keys.get(key::chart)?;
     let attach = keys.get(key::attach)?;
     let table = keys.get(key::table)?.unwrap_or(chart.is_none());
-    Ok(Box::new(ReportStep { sql, title, table, chart, attach }))
+    let send_to = keys.get(key::send_to)?.unwrap_or_default();
+    Ok(Box::new(ReportStep { sql, title, table, chart, attach, send_to }))
 }
 
 #[async_trait::async_trait]
@@ -90,6 +94,10 @@ impl Step for ReportStep {
             context.add_section(table_of(title, &rows, Digits::Rounded));
         }
         Ok(())
+    }
+
+    fn send_to(&self) -> &[String] {
+        &self.send_to
     }
 
     fn default_retries(&self) -> u32 {

@@ -7,12 +7,14 @@
 pub mod support;
 
 mod architecture;
+mod channels;
 mod chat;
 mod commands;
 mod config;
 mod crashes;
 mod crontab;
 mod custom_steps;
+mod delivery;
 mod demo;
 mod docker;
 mod docs;

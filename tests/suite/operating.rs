@@ -182,7 +182,9 @@ fn the_backlog_of_an_outage_is_one_digest_that_keeps_the_failures() {
     let _daemon = sandbox.start_daemon();
     let digest = sandbox.telegram.wait_for_message("40 messages could not be sent on time · 1 failure");
     assert_contains(&digest.text, "❌ a  exited with code 7");
-    assert_contains(&digest.text, "39 × ✅ daily ok");
+    // The first success has more to say than the others, so it is no repeat of them.
+    assert_contains(&digest.text, "first message from a new ledger");
+    assert_contains(&digest.text, "38 × ✅ daily ok");
     assert_eq!(sandbox.telegram.messages().len(), 1);
 }
 

@@ -13,6 +13,9 @@ const STEPS: &str = r#"
 [daemon]
 [telegram]
 [journal]
+[channel]
+tg = { type = "telegram", chat = 1 }
+mail = { type = "email", url = "smtp://a.invalid", from = "a@a.invalid", to = "b@a.invalid" }
 [[pipeline]]
 name = "all"
 step = [
@@ -99,8 +102,11 @@ fn the_schema_has_exactly_the_keys_and_choices_that_the_readers_know() {
         config["pipeline"][0]["step"] = json!([step]);
         for (pointer, table) in objects(&config, "") {
             let name = pointer.rsplit('/').find(|part| *part != "0").filter(|name| !name.is_empty());
-            let title = table["kind"].as_str().or(name).unwrap_or("etld.toml");
-            if asked.contains_key(title) && !pointer.contains("/step/") {
+            let is_channel = pointer.starts_with("/channel/");
+            let title =
+                table["kind"].as_str().or(if is_channel { Some("channel") } else { name }).unwrap_or("etld.toml");
+            // The keys of `[channel]` itself are names that the user chooses.
+            if pointer == "/channel" || (asked.contains_key(title) && !pointer.contains("/step/") && !is_channel) {
                 continue;
             }
             asked.entry(title.to_owned()).or_default().extend(known(&config, &pointer, NONSENSE));

@@ -107,13 +107,14 @@ on_both_databases! {
         let _restarted = start_at(&old.sandbox, "2030-01-07T08:50:00Z");
         old.wait_for_empty_outbox();
 
-        // The digest of a backlog takes in the two summaries that waited behind it.
+        // The digest of a backlog takes in a summary that waited behind it. One with a report goes whole.
         let digest = chat.wait_for_message("could not be sent on time").text;
-        for part in ["6 × ✅ tick ok", "inventory ok", "archive was interrupted"] {
+        for part in ["6 × ✅ tick ok", "archive was interrupted"] {
             assert_contains(&digest, part);
             assert_eq!(old.times_told(part), 1, "{part}");
         }
-        assert_eq!(old.times_told("Saved 118/76"), 1);
+        assert_contains(&chat.wait_for_message("inventory ok").text, "rope");
+        assert_eq!((old.times_told("inventory ok"), old.times_told("Saved 118/76")), (1, 1));
         let files = chat.files();
         assert_eq!(files.len(), 1);
         assert_eq!(files[0].name, "shelves-2030-01-07.csv");

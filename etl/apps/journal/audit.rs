@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, ENTRIES, EntryKind, Journal};
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Weight};
+use crate::base::message::Message;
 use crate::base::text;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, Result};
@@ -37,7 +37,7 @@ impl AuditState {
         }
         let advice =
             format!("{}\nRestore a backup, or send them again: they are still in the chat.", losses.join("\n"));
-        Ok(Some(Message { weight: Weight::Failure, ..Message::alert("🚨 the journal lost data", advice) }))
+        Ok(Some(Message::alarm("🚨 the journal lost data", advice)))
     }
 
     async fn check_receipt(&mut self, database: &mut Database) -> Result<Option<String>> {

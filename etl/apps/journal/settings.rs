@@ -44,7 +44,7 @@ pub fn chat(settings: &Settings) -> Result<Option<TelegramChat>, ConfigError> {
     let bot = bot.ok_or_else(|| refuse("needs a bot; set TELEGRAM_BOT_TOKEN, or JOURNAL_BOT_TOKEN"))?;
     match config::variable("JOURNAL_CHAT_ID").or_else(|| config::variable("TELEGRAM_CHAT_ID")) {
         // Only a private chat has a positive id.
-        Some(chat) if chat.parse::<u64>().is_ok() => Ok(Some(TelegramChat { bot, chat })),
+        Some(chat) if chat.parse::<u64>().is_ok() => Ok(Some(TelegramChat::new(bot, chat, None))),
         _ => Err(refuse("is for a private chat only; set JOURNAL_CHAT_ID to yours")),
     }
 }

@@ -5,7 +5,7 @@ use chrono_tz::Tz;
 
 use super::{EntryKind, Journal};
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Attachment, Message, Style, Weight};
+use crate::base::message::{Attachment, Message, Severity, Style, Weight};
 use crate::base::schedule;
 use crate::data::Value;
 use crate::db::{DatabaseError, Result};
@@ -46,7 +46,7 @@ impl Journal {
         let date = now.with_timezone(&zone).date_naive();
         let rows = self.entries(zone, schedule::start_of_day(zone, date)).await?;
         let mut message = Message::new(
-            Weight::Routine,
+            Severity::Info,
             format!("{}{}", date.format("%A %-d %B"), if rows.is_empty() { ": nothing yet" } else { "" }),
         );
         for row in rows {

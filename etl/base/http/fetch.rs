@@ -176,7 +176,7 @@ fn is_transient(status: StatusCode) -> bool {
 }
 
 /// `Retry-After` is a number of seconds or a date.
-fn retry_after(response: &Response) -> Option<Duration> {
+pub fn retry_after(response: &Response) -> Option<Duration> {
     let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until = |date: chrono::DateTime<_>| clock::between(clock::now(), date.to_utc());
     value

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder};
 
-pub use fetch::{FetchError, Fetcher, Request, label};
+pub use fetch::{FetchError, Fetcher, Request, label, retry_after};
 
 use super::text;
 

@@ -1,14 +1,28 @@
 //! A message for a phone, kept as structure and turned into text only when it is shown.
 
+mod identity;
 mod render;
 pub mod table;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-pub use render::Markup;
+pub use identity::MessageIdentity;
+pub use render::{LengthUnit, Markup, TextFormat};
 
-/// How much a message or a part of one matters. When a message is too long, the lightest part is cut first.
+/// How bad a message's news is. It decides what is sent first, what may be folded, and what a fallback channel gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    #[serde(alias = "routine", alias = "notable")]
+    Info,
+    Warning,
+    Failure,
+    /// Data was lost, or etld itself cannot work. An alarm is never held back or shortened to a digest's line.
+    Alarm,
+}
+
+/// How much a part of a message matters. When a message is too long, the lightest part is cut first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Weight {
@@ -23,8 +37,9 @@ pub enum Weight {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
-    pub weight: Weight,
-    /// Messages with one subject say the same thing, and a backlog counts them instead of listing them.
+    #[serde(rename = "weight")]
+    pub severity: Severity,
+    /// What happened, without the date or the time it took, as in `❌ daily failed at fetch`.
     pub subject: String,
     /// The first line. It must make sense alone, as a lock screen shows no more.
     pub headline: String,
@@ -34,6 +49,17 @@ pub struct Message {
     pub more: Option<String>,
     #[serde(default)]
     pub buttons: Vec<InlineButton>,
+    /// The pipeline and the run that it is about, if any.
+    #[serde(default)]
+    pub pipeline: Option<String>,
+    #[serde(default)]
+    pub run_id: Option<i64>,
+    /// The names of the channels that it goes to. A message about etld itself names none, and the outbox chooses.
+    #[serde(default)]
+    pub send_to: Vec<String>,
+    /// It has come by the second way out, and is not passed on to yet another channel.
+    #[serde(default)]
+    pub is_relayed: bool,
 }
 
 /// A button under a message. It is stored as the pair `[label, data]`.
@@ -99,16 +125,43 @@ fn from_base64<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Vec<u8>, D::
 }
 
 impl Message {
-    pub fn new(weight: Weight, headline: impl Into<String>) -> Self {
+    pub fn new(severity: Severity, headline: impl Into<String>) -> Self {
         let headline = headline.into();
-        Self { weight, subject: headline.clone(), headline, blocks: Vec::new(), more: None, buttons: Vec::new() }
+        Self {
+            severity,
+            subject: headline.clone(),
+            headline,
+            blocks: Vec::new(),
+            more: None,
+            buttons: Vec::new(),
+            pipeline: None,
+            run_id: None,
+            send_to: Vec::new(),
+            is_relayed: false,
+        }
     }
 
     /// A warning with a paragraph that explains it.
     pub fn alert(headline: impl Into<String>, explanation: impl Into<String>) -> Self {
-        let mut alert = Self::new(Weight::Warning, headline);
+        let mut alert = Self::new(Severity::Warning, headline);
         alert.push(Weight::Failure, Style::Paragraph, explanation);
         alert
+    }
+
+    /// An alarm with a paragraph that explains it.
+    pub fn alarm(headline: impl Into<String>, explanation: impl Into<String>) -> Self {
+        Self { severity: Severity::Alarm, ..Self::alert(headline, explanation) }
+    }
+
+    pub fn is_bad_news(&self) -> bool {
+        self.severity >= Severity::Warning
+    }
+
+    /// The tables that `report` steps have added.
+    pub fn report_tables(&self) -> impl Iterator<Item = &str> {
+        let tables =
+            self.blocks.iter().filter(|block| block.style == Style::Monospace && block.weight < Weight::Warning);
+        tables.map(|block| block.text.as_str())
     }
 
     pub fn push(&mut self, weight: Weight, style: Style, text: impl Into<String>) {

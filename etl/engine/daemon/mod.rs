@@ -161,6 +161,7 @@ impl Daemon {
         if let Err(error) = logging::set_file(settings.daemon.log_file.as_deref()) {
             tracing::error!("log_file cannot be written: {error}");
         }
+        self.outbox.set_channels(settings);
         if let Some(telegram) = self.outbox.telegram() {
             telegram.bot.rotate_every(settings.telegram.rotate_client);
         }
@@ -172,7 +173,14 @@ impl Daemon {
         tracing::info!("database {}, ledger {}", settings.database, settings.ledger);
         match self.outbox.telegram() {
             Some(telegram) => tracing::info!("summaries go to Telegram chat {}", telegram.chat),
-            None => tracing::info!("there is no TELEGRAM_BOT_TOKEN, so summaries go to this log only"),
+            None if settings.channels.is_empty() => {
+                tracing::info!("there is no TELEGRAM_BOT_TOKEN, so summaries go to this log only")
+            }
+            None => tracing::info!("there is no TELEGRAM_BOT_TOKEN, so summaries for Telegram go to this log only"),
+        }
+        for channel in &settings.channels {
+            let role = if channel.fallback_after.is_some() { ", as a fallback too" } else { "" };
+            tracing::info!("channel {} is set up{role}", channel.name);
         }
         for path in [&settings.database, &settings.ledger].into_iter().filter_map(|location| location.file()) {
             if let Some(mount) = Mount::of(path).filter(Mount::is_shared) {

@@ -1,13 +1,13 @@
 //! One pass of the reconcile loop, inside its transaction: carries out the scheduler's decision
 //! for each pipeline, and gathers what the user is to be told of it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use chrono::TimeDelta;
 
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
+use crate::base::message::{Message, Severity, Style, Weight};
 use crate::base::schedule::MOST_COUNTED;
 use crate::config::DaemonSettings;
 use crate::db::Result;
@@ -46,14 +46,21 @@ pub struct GapNotice {
     lines: Vec<String>,
     /// Set once a slot has been missed, which is worth a message even without a restart.
     headline: Option<String>,
+    /// Those of the pipelines that missed a slot.
+    channels: BTreeSet<String>,
 }
 
 impl GapNotice {
     /// The lines go under the notice of a `restart`, if there is one.
-    pub fn into_message(self, restart: Option<Message>) -> Option<Message> {
-        let mut notice = restart.or_else(|| Some(Message::new(Weight::Warning, self.headline?)))?;
+    /// That is about etld itself, so it also goes to `own_channels`.
+    pub fn into_message(mut self, restart: Option<Message>, own_channels: Vec<String>) -> Option<Message> {
+        if restart.is_some() {
+            self.channels.extend(own_channels);
+        }
+        let mut notice = restart.or_else(|| Some(Message::new(Severity::Warning, self.headline?)))?;
         notice.push(Weight::Failure, Style::Paragraph, self.lines.join("\n"));
         notice.more = Some("etld history".to_owned());
+        notice.send_to = self.channels.into_iter().collect();
         Some(notice)
     }
 }
@@ -146,8 +153,13 @@ impl Pass<'_> {
         tracing::warn!("{line}");
         let gap = &mut self.outcome.gap;
         let missed_one = format!("⚠️ {name} missed a run");
-        let is_news = policy::unless_repeat(pipeline, state, Message::alert(&missed_one, &line), self.now).is_some();
-        if is_news {
+        let (news, reminders): (Vec<_>, Vec<_>) =
+            policy::unless_repeat(pipeline, state, Message::alert(&missed_one, &line), self.now)
+                .into_iter()
+                .partition(|message| message.headline == missed_one);
+        self.outcome.messages.extend(reminders);
+        if !news.is_empty() {
+            gap.channels.extend(pipeline.send_to.iter().cloned());
             gap.headline = Some(match (&gap.headline, missed.range.count) {
                 (None, Some(1)) => missed_one,
                 (None, _) => format!("⚠️ {name} missed runs"),

@@ -104,6 +104,7 @@ impl Daemon {
         if age < pulse * 2 || (slot_is_near && age <= pulse * 4) {
             return Ok(());
         }
+        self.outbox.adopt_orphans(&project.settings).await?;
         let mut states = self.ledger.read().await?.pipelines().await?;
         let now = clock::now();
         let mut wakeups = HashMap::new();
@@ -180,7 +181,7 @@ impl Daemon {
         }
 
         let Pass { mut session, outcome: PassOutcome { runs, mut messages, gap, mut wakeups }, .. } = pass;
-        messages.splice(..0, gap.into_message(restart));
+        messages.splice(..0, gap.into_message(restart, self.outbox.own_channels()));
         messages.extend(self.registration.take_all_clear());
         let is_first_pass = !self.registration.is_registered();
         if is_first_pass {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Weight};
+use crate::base::message::{Message, Severity};
 use crate::base::text;
 use crate::db::Result;
 use crate::engine::supervisor::{self, STABLE_AFTER};
@@ -165,8 +165,7 @@ impl Registration {
     pub fn take_all_clear(&self) -> Option<Message> {
         let stable = clock::between(self.started_at, clock::now()) >= STABLE_AFTER;
         let crashes = if stable { self.crashes.take() } else { 0 };
-        (crashes > 1)
-            .then(|| Message::new(Weight::Notable, format!("✅ etld is stable again, after {crashes} crashes")))
+        (crashes > 1).then(|| Message::new(Severity::Info, format!("✅ etld is stable again, after {crashes} crashes")))
     }
 
     pub async fn leave(&self, ledger: &Ledger) -> Result<()> {

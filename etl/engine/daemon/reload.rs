@@ -9,9 +9,9 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::{Daemon, Frontend};
-use crate::base::message::{Message, Weight};
+use crate::base::message::{Message, Severity};
 use crate::base::os::machine::FileVersion;
-use crate::config::{ConfigError, DaemonSettings};
+use crate::config::{ConfigError, DaemonSettings, Settings};
 use crate::engine::supervisor::SupervisorLink;
 use crate::notify::outbox::Outbox;
 use crate::step::Registry;
@@ -60,11 +60,14 @@ impl ConfigWatcher {
     pub async fn wait_for_good(&self, outbox: &Outbox, link: &SupervisorLink) -> Project {
         loop {
             link.beat(&DaemonSettings::default());
+            // If the mistake is in a pipeline, the channels can still be read, and can carry the news of it.
+            if let Ok(settings) = Settings::load(&self.path, self.registry.apps()) {
+                outbox.set_channels(&settings);
+            }
             match self.load() {
                 Ok(project) => {
                     if self.problem.take().is_some() {
-                        outbox
-                            .post_directly(Message::new(Weight::Notable, "✅ etld has a good config, and is running"));
+                        outbox.post_directly(Message::new(Severity::Info, "✅ etld has a good config, and is running"));
                     }
                     return project;
                 }
@@ -143,7 +146,7 @@ impl Daemon {
             self.log_next_slots();
         }
         if self.config.problem.take().is_some() {
-            self.outbox.post(Message::new(Weight::Notable, "✅ etld's config is good again")).await;
+            self.outbox.post(Message::new(Severity::Info, "✅ etld's config is good again")).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{OperationError, Result, launch};
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
+use crate::base::message::{Message, Severity, Style, Weight};
 use crate::base::schedule::Schedule;
 use crate::base::text;
 use crate::engine::runner::{self, NotifyOverride, RunPlan, Services};
@@ -32,6 +32,11 @@ struct BackfillProgress {
     done: usize,
     no_data: usize,
     warnings: Vec<String>,
+    /// Warnings past `WARNINGS_KEPT`, which are only counted.
+    #[serde(default)]
+    more_warnings: usize,
+    #[serde(default)]
+    lost_data: bool,
     /// The run that has begun and not yet ended well.
     current: Option<i64>,
 }
@@ -88,7 +93,7 @@ pub async fn run(
     } else {
         session.write_note(&note, &progress).await?
     }
-    services.outbox.commit(session, vec![summary.clone()]).await?;
+    services.outbox.commit(session, vec![pipeline.address(summary.clone())]).await?;
     Ok(Backfilled { complete, runs, summary })
 }
 
@@ -148,6 +153,13 @@ impl BackfillProgress {
     fn record(&mut self, run: &Run) {
         const WARNINGS_KEPT: usize = 10;
         self.warnings.extend(run.warnings().map(|warning| format!("{}: {warning}", run.detail.values.run_date)));
+        // An alarm has a place of its own, whatever came before it.
+        if run.detail.lost_data && !self.lost_data {
+            self.lost_data = true;
+            let own = run.warnings().count();
+            self.warnings.rotate_right(own);
+        }
+        self.more_warnings += self.warnings.len().saturating_sub(WARNINGS_KEPT);
         self.warnings.truncate(WARNINGS_KEPT);
         if run.status.is_good() {
             self.no_data += usize::from(run.status == RunStatus::NoData);
@@ -160,16 +172,21 @@ impl BackfillProgress {
 fn summarise(name: &str, progress: &BackfillProgress, total: usize, last: Option<&Run>, elapsed: Duration) -> Message {
     let BackfillProgress { range: (from, to), done, no_data, warnings, .. } = progress;
     let failed = last.filter(|run| !run.status.is_good());
-    let (weight, verdict) = match failed {
+    let (severity, verdict) = match failed {
         Some(run) => (
-            Weight::Failure,
+            Severity::Failure,
             format!("{} {name} backfill stopped at {}", summary::mark(run.status), run.detail.values.run_date),
         ),
-        None if *done < total => (Weight::Failure, format!("⚠️ {name} backfill was stopped")),
-        None if warnings.is_empty() => (Weight::Routine, format!("✅ {name} backfill ok")),
-        None => (Weight::Warning, format!("⚠️ {name} backfill ok, with warnings")),
+        None if *done < total => (Severity::Failure, format!("⚠️ {name} backfill was stopped")),
+        None if warnings.is_empty() => (Severity::Info, format!("✅ {name} backfill ok")),
+        None => (Severity::Warning, format!("⚠️ {name} backfill ok, with warnings")),
     };
-    let mut message = Message::new(weight, format!("{verdict} · {from} to {to} · {}", text::duration(elapsed)));
+    let (severity, verdict) = if progress.lost_data {
+        (Severity::Alarm, format!("🚨 the database lost data · {verdict}"))
+    } else {
+        (severity, verdict)
+    };
+    let mut message = Message::new(severity, format!("{verdict} · {from} to {to} · {}", text::duration(elapsed)));
     let empty = if *no_data > 0 { format!(", {} with no data", text::number(no_data)) } else { String::new() };
     message.push(
         Weight::Essential,
@@ -177,6 +194,10 @@ fn summarise(name: &str, progress: &BackfillProgress, total: usize, last: Option
         format!("{} of {} done{empty}", text::number(done), text::count(total, "run")),
     );
     message.push_paragraph(Weight::Warning, warnings.clone());
+    if progress.more_warnings > 0 {
+        let more = text::count(progress.more_warnings, "more warning");
+        message.push(Weight::Warning, Style::Line, format!("… and {more}; see etld history {name} --json"));
+    }
     message.blocks.extend(failed.into_iter().flat_map(|run| summary::of(run).blocks));
     if *done < total {
         message.push(

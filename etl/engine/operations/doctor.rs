@@ -8,14 +8,15 @@ use std::time::Duration;
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::json;
 
-use crate::base::message::{Markup, Message, Weight};
+use crate::base::message::{Message, Severity};
 use crate::base::os::Role;
 use crate::base::os::machine::{self, Mount};
 use crate::base::{Location, text};
 use crate::config::{self, Keys, Settings};
 use crate::db::{self, Database, DatabaseError};
 use crate::ledger::Ledger;
-use crate::notify::channels::telegram::{BotApi, TelegramError};
+use crate::notify::channels::telegram::{BotApi, TelegramChat, TelegramError};
+use crate::notify::channels::{self, Channel, Refusal};
 use crate::step::Registry;
 use crate::step::pipeline::Project;
 
@@ -109,16 +110,20 @@ pub async fn examine(path: &Path, registry: &Registry) -> Vec<Finding> {
             .ok("config", format!("{} has {}", path.display(), text::count(project.pipelines.len(), "pipeline"))),
         Err(error) => findings.split_problem_and_fix("config", error),
     }
-    if let Ok(settings) = Settings::load(path, registry.apps()) {
-        check_storage(&mut findings, &settings);
+    let settings = Settings::load(path, registry.apps());
+    if let Ok(settings) = &settings {
+        check_storage(&mut findings, settings);
         for role in DatabaseRole::ALL {
-            check_database(&mut findings, role, role.location(&settings), path).await;
+            check_database(&mut findings, role, role.location(settings), path).await;
         }
     }
     if let Ok(project) = &project {
         check_steps(&mut findings, project, registry);
     }
     check_telegram(&mut findings).await;
+    if let Ok(settings) = &settings {
+        check_channels(&mut findings, settings).await;
+    }
     findings.0
 }
 
@@ -271,32 +276,61 @@ async fn check_telegram(findings: &mut Findings) {
         }
         Err(error) => return findings.split_problem_and_fix("telegram", error),
     };
-    match send_test_message(findings, &bot).await {
-        Ok(()) => {}
-        Err(TelegramError::Chat { answer, fix }) => {
-            findings.problem("telegram", format!("Telegram answers \"{answer}\""), fix)
-        }
-        Err(error @ TelegramError::Migrated(chat)) => {
-            findings.add(Verdict::Note, "chat", error, format!("set TELEGRAM_CHAT_ID={chat}"))
-        }
-        Err(error) => findings.problem("telegram", error, "check this machine's network and any proxy, and try again"),
+    if let Err(error) = check_bot(findings, &bot).await {
+        report_refusal(findings, "telegram", error.into());
     }
 }
 
-async fn send_test_message(findings: &mut Findings, bot: &BotApi) -> Result<(), TelegramError> {
+async fn check_bot(findings: &mut Findings, bot: &BotApi) -> Result<(), TelegramError> {
     let name = format!("@{}", bot.call("getMe", &json!({})).await?["username"].as_str().unwrap_or_default());
     findings.ok("token", format!("the bot is {name}"));
-    let Some(chat) = config::variable("TELEGRAM_CHAT_ID") else {
+    if config::variable("TELEGRAM_CHAT_ID").is_none() {
         let fix = match recent_chats(bot).await? {
             chats if chats.is_empty() => format!("send {name} /start, and run `etld doctor` again to see the id"),
             chats => format!("these chats have written to {name}; set one: {}", chats.join(", ")),
         };
         findings.problem("chat", "TELEGRAM_CHAT_ID is not set", fix);
         return Ok(());
-    };
-    bot.send(&chat, &Message::new(Weight::Routine, "✅ etld doctor: messages reach this chat"), Markup::Html).await?;
-    findings.ok("chat", format!("a test message was sent to {chat}"));
+    }
+    match TelegramChat::from_environment() {
+        Ok(Some(chat)) => match (chat.send(&test_message("chat")).await, chat.supergroup.new_id.get()) {
+            (Err(refusal), _) => report_refusal(findings, "telegram", refusal),
+            (Ok(()), Some(id)) => {
+                findings.add(Verdict::Note, "chat", TelegramError::Migrated(id), format!("set TELEGRAM_CHAT_ID={id}"))
+            }
+            (Ok(()), None) => findings.ok("chat", format!("a test message was sent to {}", chat.chat)),
+        },
+        Ok(None) => {}
+        Err(error) => findings.split_problem_and_fix("telegram", error),
+    }
     Ok(())
+}
+
+async fn check_channels(findings: &mut Findings, settings: &Settings) {
+    let bot = BotApi::from_environment().unwrap_or_default();
+    for settings in &settings.channels {
+        let subject = format!("channel {}", settings.name);
+        let Some(channel) = channels::open(&settings.service, bot.as_ref()) else {
+            findings.problem(&subject, "there is no bot to send with", "set TELEGRAM_BOT_TOKEN");
+            continue;
+        };
+        match channel.send(&test_message("channel")).await {
+            Ok(()) => findings.ok(&subject, "a test message was accepted"),
+            Err(refusal) => report_refusal(findings, &subject, refusal),
+        }
+    }
+}
+
+fn test_message(place: &str) -> Message {
+    Message::new(Severity::Info, format!("✅ etld doctor: messages reach this {place}"))
+}
+
+fn report_refusal(findings: &mut Findings, subject: &str, refusal: Refusal) {
+    match refusal {
+        Refusal::Blocked { cause, fix } => findings.problem(subject, cause, fix),
+        Refusal::Content(cause) => findings.problem(subject, cause, "check the channel's `type` and address"),
+        other => findings.problem(subject, other, "check this machine's network and any proxy, and try again"),
+    }
 }
 
 /// The chats that have written to the bot. `getUpdates` with no offset confirms no update, so a

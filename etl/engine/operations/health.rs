@@ -26,7 +26,8 @@ pub async fn problems(
         return vec![format!("the daemon is not running: there is no ledger at {}", ledger.location())];
     }
     // With no bot nothing sends the alerts, so old ones in their queue are no problem.
-    let mut queues = if telegram.is_some() { vec![Queue::ALERTS] } else { Vec::new() };
+    let mut queues = Queue::of_all_channels(settings);
+    queues.retain(|queue| *queue != Queue::ALERTS || telegram.is_some());
     queues.extend(frontends.iter().flat_map(|frontend| frontend.queues(settings)));
     examine(settings, ledger, &queues)
         .await

@@ -122,8 +122,11 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
         status.daemons = daemons.len();
         status.problems.extend(daemons.into_iter().flat_map(|(_, daemon)| daemon.problems));
         let mut session = ledger.read().await?;
-        status.queued_messages = session.queue_length(Queue::ALERTS).await?.0;
-        status.problems.extend(session.send_trouble(Queue::ALERTS).await?.map(|trouble| trouble.cause));
+        let queues = Queue::of_all_channels(&project.settings);
+        status.queued_messages = session.total_queue_length(&queues).await?.0;
+        for queue in queues {
+            status.problems.extend(session.send_trouble(queue).await?.map(|trouble| trouble.cause));
+        }
         states = session.pipelines().await?;
         newest.extend(session.newest_runs().await?.into_iter().map(|run| (run.pipeline.clone(), run)));
     }

@@ -171,7 +171,8 @@ impl Driver<'_> {
     /// The workers' processes start up while the ledger syncs to disk. They get their jobs only after
     /// that, so no step does any work before the ledger says that it is running.
     async fn save_and_start(&mut self, positions: Vec<usize>) -> Result<()> {
-        let workers: Vec<IdleWorker> = positions.iter().map(|_| IdleWorker::start(&self.services.settings)).collect();
+        let workers: Vec<IdleWorker> =
+            positions.iter().map(|_| IdleWorker::start(&self.services.settings, &self.services.outbox)).collect();
         self.save().await?;
         for (position, worker) in positions.into_iter().zip(workers) {
             self.start(position, worker);
@@ -295,16 +296,19 @@ impl Driver<'_> {
         let ended = changed.iter().filter(|position| {
             !matches!(self.plan.run.steps[**position].status, StepStatus::Running | StepStatus::Waiting)
         });
-        let attachments: Vec<_> =
-            ended.flat_map(|position| std::mem::take(&mut self.outputs[*position].borrow_mut().attachments)).collect();
+        let mut attachments = Vec::new();
+        for position in ended {
+            let files = std::mem::take(&mut self.outputs[*position].borrow_mut().attachments);
+            attachments.extend(files.into_iter().map(|file| (&self.plan.run.steps[*position].name, file)));
+        }
         let write = async || {
             let mut session = self.services.ledger.write_under(self.lease).await?;
             for position in &changed {
                 let output = self.outputs[*position].borrow_mut().save();
                 session.save_step(&self.plan.run, *position, Some(output)).await?;
             }
-            for attachment in &attachments {
-                session.save_attachment(self.plan.run.id, attachment).await?;
+            for (step, attachment) in &attachments {
+                session.save_attachment(self.plan.run.id, step, attachment).await?;
             }
             session.commit().await
         };

@@ -1,16 +1,14 @@
 //! Ends a run: its status, its summary and the pipeline's state go into one transaction.
 
-use super::begin::{NotifyOverride, RunPlan};
-use super::{EndedRun, Services, data_loss, decide};
+use super::begin::RunPlan;
+use super::{EndedRun, Services, announce, data_loss, decide};
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Message, Style, Weight};
-use crate::base::text;
+use crate::base::message::Message;
 use crate::db::Result;
-use crate::ledger::{KnownReceipt, Lease, PipelineState, Queue, Run, RunStatus, Session, StepStatus, Trigger};
+use crate::ledger::{KnownReceipt, Lease, PipelineState, Run, RunStatus, Session, StepStatus, Trigger};
 use crate::notify::baselines::Baselines;
 use crate::notify::heartbeat::Ping;
-use crate::notify::policy;
-use crate::notify::summary::{self, Button};
+use crate::notify::summary;
 
 pub struct RecordedRun {
     pub ended: EndedRun,
@@ -33,7 +31,7 @@ struct RunEnding<'a> {
 struct SummaryDelivery {
     /// It was handed to the outbox, and not held back by the `notify` mode or the throttle.
     is_posted: bool,
-    /// No alert gets through to the user until a person acts.
+    /// One of the pipeline's channels takes nothing until a person acts.
     is_channel_blocked: bool,
 }
 
@@ -45,13 +43,17 @@ pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Re
     plan.baselines.observe(&mut plan.run, now);
 
     let resumes_at_start = services.stop.is_cancelled() && can_resume_unasked(&plan);
-    let mut summary = summary::of(&plan.run);
-    summary::add_footer(&mut summary, &plan.run, &plan.pipeline.schedule, resumes_at_start, now);
-    if services.settings.telegram.commands && plan.run.status.is_resumable() {
-        summary.buttons = vec![Button::resume(&plan.run).inline(), Button::Logs(plan.run.id).inline()];
+    let finished = |mut summary: Message| {
+        summary::add_footer(&mut summary, &plan.run, &plan.pipeline.schedule, resumes_at_start, now);
+        summary
+    };
+    let summary = finished(summary::of(&plan.run));
+    let mut to_send = finished(announce::summary_to_send(&plan));
+    if services.settings.telegram.commands {
+        announce::add_buttons(&mut to_send, &plan);
     }
 
-    let ending = RunEnding { services, plan: &plan, summary: &summary, receipt, resumes_at_start, now };
+    let ending = RunEnding { services, plan: &plan, summary: &to_send, receipt, resumes_at_start, now };
     let delivery = services.persist(async || ending.commit(lease).await).await?;
     if !delivery.is_posted && services.outbox.is_logging() {
         log_held_back(&summary);
@@ -86,10 +88,7 @@ fn can_resume_unasked(RunPlan { run, pipeline, .. }: &RunPlan) -> bool {
 
 /// The outbox logs the summaries that it is given. This logs the others, so that the log shows every run.
 fn log_held_back(summary: &Message) {
-    match summary.weight {
-        Weight::Routine => tracing::info!("{}", summary.headline),
-        _ => tracing::warn!("{}", summary.to_text()),
-    }
+    if summary.is_bad_news() { tracing::warn!("{}", summary.to_text()) } else { tracing::info!("{}", summary.headline) }
 }
 
 /// A blocked channel fails the heartbeat too, as that is then the only way left to reach the user.
@@ -108,33 +107,21 @@ impl RunEnding<'_> {
         let mut session = ledger.write_under(lease).await?;
 
         let mut state = session.pipeline(pipeline).await?;
+        self.save_run(&mut session).await?;
         // The policy reads `last_success` as it was before this run, so it comes first.
-        let mut message = self.message_to_send(&mut state);
+        let announcement =
+            announce::prepare(&mut session, outbox, self.plan, &mut state, self.summary, self.now).await?;
         self.update_state(&mut state);
         session.save_pipeline(pipeline, &state).await?;
-
-        self.save_run(&mut session).await?;
-        self.queue_or_discard_attachments(&mut session, message.as_mut()).await?;
         session.prune(pipeline, &settings.daemon).await?;
 
-        let trouble = session.send_trouble(Queue::ALERTS).await?;
-        let delivery = SummaryDelivery {
-            is_posted: message.is_some(),
-            is_channel_blocked: outbox.telegram().is_some() && trouble.is_some_and(|trouble| trouble.held),
-        };
-        outbox.commit(session, message.into_iter().collect()).await?;
-        Ok(delivery)
-    }
-
-    /// The summary, if it is to be sent. The policy also counts the run in `state`.
-    fn message_to_send(&self, state: &mut PipelineState) -> Option<Message> {
-        let RunPlan { run, pipeline, notify_override, .. } = self.plan;
-        let mut by_policy = || policy::after_run(pipeline, state, run, self.summary.clone(), self.now);
-        match notify_override {
-            NotifyOverride::ByMode => by_policy(),
-            NotifyOverride::Always => by_policy().or_else(|| Some(self.summary.clone())),
-            NotifyOverride::Never => None,
+        let mut delivery = SummaryDelivery { is_posted: announcement.has_summary, is_channel_blocked: false };
+        for channel in outbox.queues_of(&self.plan.pipeline.send_to) {
+            delivery.is_channel_blocked |=
+                session.send_trouble(channel.queue).await?.is_some_and(|trouble| trouble.held);
         }
+        outbox.commit(session, announcement.messages).await?;
+        Ok(delivery)
     }
 
     fn update_state(&self, state: &mut PipelineState) {
@@ -157,28 +144,6 @@ impl RunEnding<'_> {
             if !step.report.warnings.is_empty() {
                 session.save_step(run, position, None).await?;
             }
-        }
-        Ok(())
-    }
-
-    /// The run's files are sent only if its summary is. The summary says so if older files made room for them.
-    async fn queue_or_discard_attachments(
-        &self,
-        session: &mut Session<'_>,
-        message: Option<&mut Message>,
-    ) -> Result<()> {
-        let run_id = self.plan.run.id;
-        let (Some(message), Some(_)) = (message, self.services.outbox.telegram()) else {
-            return session.discard_attachments(run_id).await;
-        };
-        let dropped = session.enqueue_run_attachments(run_id).await?;
-        if dropped > 0 {
-            let files = text::count(dropped, "older file");
-            message.push(
-                Weight::Warning,
-                Style::Line,
-                format!("⚠️ {files} could not be sent, and made room for newer ones"),
-            );
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 //!
 //! `begin` makes a plan, `drive` runs its steps as `decide` says, and `finish` records and reports the end.
 
+mod announce;
 mod begin;
 mod data_loss;
 mod decide;

@@ -29,6 +29,7 @@ pub use output::StepOutput;
 use crate::base::os::{self, Role, machine, tree};
 use crate::base::{StepError, redact, text};
 use crate::config::{ConfigTable, Settings};
+use crate::notify::outbox::Outbox;
 use crate::step::{AttemptSetup, StepEvent, StepResult};
 
 const MAX_CAUSE_BYTES: usize = 2000;
@@ -67,8 +68,8 @@ struct SpawnedWorker {
 }
 
 impl IdleWorker {
-    pub fn start(settings: &Settings) -> Self {
-        Self(Worker::start(settings))
+    pub fn start(settings: &Settings, outbox: &Outbox) -> Self {
+        Self(Worker::start(settings, outbox))
     }
 }
 
@@ -183,7 +184,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(settings: &Settings) -> std::io::Result<SpawnedWorker> {
+    fn start(settings: &Settings, outbox: &Outbox) -> std::io::Result<SpawnedWorker> {
         let (socket, their_socket) = std::os::unix::net::UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let socket = UnixStream::from_std(socket)?;
@@ -197,6 +198,7 @@ impl Worker {
         for name in &settings.private_variables {
             command.env_remove(name);
         }
+        command.envs(outbox.variable_for_nested_runs(settings));
         let child = tokio::process::Command::from(command).spawn()?;
         let pid = Pid::from_raw(child.id().unwrap_or_default() as i32);
         WORKERS.with_borrow_mut(|workers| workers.insert(pid));

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::ChatHandler;
 use super::update::{Update, UpdateContent};
 use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Attachment, Message, Weight};
+use crate::base::message::{Attachment, Message, Severity};
 use crate::base::text;
 use crate::db::Result;
 use crate::engine::daemon::Daemon;
@@ -31,7 +31,18 @@ pub struct Conversation {
 
 impl Conversation {
     pub(super) fn new(handler: Rc<dyn ChatHandler>, telegram: TelegramChat, daemon: &Daemon) -> Self {
-        telegram.bot.rotate_every(daemon.project().settings.telegram.rotate_client);
+        let settings = &daemon.project().settings.telegram;
+        telegram.bot.rotate_every(settings.rotate_client);
+        let chat = &telegram.chat;
+        if chat.parse::<u64>().is_err() && settings.allowed_users.is_empty() {
+            tracing::warn!(
+                "no command is heard: {chat} is not a private chat, and allowed_users under [telegram] is empty"
+            );
+        } else if chat.starts_with('@') {
+            tracing::warn!(
+                "commands are heard only if {chat} is a group: a post in a channel does not say who wrote it"
+            );
+        }
         let replies = Outbox::for_replies(handler.queue(), telegram);
         replies.attach(daemon.ledger.clone());
         Self {
@@ -50,7 +61,13 @@ impl Conversation {
     /// Whether `update` comes from this chat, and from a person who is heard there.
     /// `moved_to` is the chat's new id, if it has become a supergroup.
     pub(super) fn hears(&self, update: &Update, moved_to: Option<i64>, allowed_users: &[i64]) -> bool {
-        if self.telegram().chat.parse() != Ok(update.chat) && moved_to != Some(update.chat) {
+        let chat = &self.telegram().chat;
+        // Telegram takes `@name` for a public group or channel only, so a person of that name is a stranger.
+        let is_named = |name: &String| chat.strip_prefix('@').is_some_and(|wanted| wanted.eq_ignore_ascii_case(name));
+        let is_this_chat = chat.parse() == Ok(update.chat)
+            || moved_to == Some(update.chat)
+            || (!update.is_private && update.chat_name.as_ref().is_some_and(is_named));
+        if !is_this_chat {
             return false;
         }
         if update.is_private {
@@ -94,7 +111,7 @@ impl Conversation {
 }
 
 pub fn reply(text: impl Into<String>) -> Message {
-    Message::new(Weight::Routine, text)
+    Message::new(Severity::Info, text)
 }
 
 /// The reply to a command that has waited so long that it may no longer be wanted.

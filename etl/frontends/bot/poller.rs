@@ -19,7 +19,7 @@ use crate::base::text;
 use crate::db::Result;
 use crate::ledger::{Lease, Resource, Session};
 use crate::notify::channels::telegram::{BotApi, TelegramError};
-use crate::notify::outbox::{self, backoff};
+use crate::notify::outbox::backoff;
 
 /// Shorter than the HTTP client's timeout, so that a timeout means a dead connection and not a quiet chat.
 const POLL_SECONDS: u64 = 20;
@@ -201,7 +201,7 @@ impl Poller {
     async fn enqueue(&self, owner: &Bot, session: &mut Session<'_>, batch: &[Value], username: &str) -> Result<()> {
         let mut chats = Vec::new();
         for conversation in owner.conversations_of(self.id()) {
-            let moved_to = session.read_note(&outbox::moved_note(&conversation.telegram().chat)).await?;
+            let moved_to = session.read_note(&conversation.telegram().supergroup.note).await?;
             chats.push((conversation, moved_to));
         }
         let allowed_users = &owner.daemon.project().settings.telegram.allowed_users;

@@ -9,6 +9,9 @@ use crate::base::redact;
 #[derive(Serialize, Deserialize)]
 pub struct Update {
     pub chat: i64,
+    /// The chat's public name, without its `@`.
+    #[serde(default)]
+    pub chat_name: Option<String>,
     pub is_private: bool,
     /// `None` for an anonymous admin or a channel, which is no person.
     pub user: Option<i64>,
@@ -64,6 +67,7 @@ impl Update {
         };
         Some(Self {
             chat: message["chat"]["id"].as_i64()?,
+            chat_name: message["chat"]["username"].as_str().map(String::from),
             is_private: message["chat"]["type"] == "private",
             user,
             message_id: message["message_id"].as_i64()?,

@@ -208,12 +208,18 @@ pub fn main(role: Role, plugins: Plugins) -> ExitCode {
 }
 
 /// Sends the message that the supervisor passed as an argument.
-pub fn send_for_supervisor() -> ExitCode {
+/// After it come the supervisor's own arguments, which say where the config is.
+pub fn send_for_supervisor(plugins: &Plugins) -> ExitCode {
     const SEND_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
     let sent = block_on(async {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
         os::unblock_signals();
         let outbox = Outbox::with_logging(TelegramChat::from_environment()?);
+        let words = std::env::args_os().take(1).chain(std::env::args_os().skip(4));
+        let config = Arguments::try_parse_from(words).ok().and_then(|arguments| arguments.config);
+        if let Ok(settings) = Settings::load(&ConfigFile::locate(config.as_deref()), plugins.registry.apps()) {
+            outbox.set_channels(&settings);
+        }
         outbox.post_directly(serde_json::from_str(&std::env::args().nth(3).unwrap_or_default()).map_err(failed)?);
         tokio::select! {
             () = outbox.serve() => Ok(false),

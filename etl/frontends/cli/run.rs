@@ -1,5 +1,6 @@
 //! `etld run` and `etld resume`.
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
@@ -58,7 +59,7 @@ impl RunArgs {
         let work = async |services: &Services, project: &Project| {
             let pipeline = project.choose(self.pipeline.as_deref())?.clone();
             let ended = Start::New { pipeline, date: self.date, only: self.step }.execute(services).await?;
-            self.output.show(&ended);
+            self.output.show(&ended, services);
             Ok(ended.run.status.is_good())
         };
         self.output.with_services(invocation, work).await
@@ -69,7 +70,7 @@ impl ResumeArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
             let ended = launch::to_resume(&services.ledger, project, self.run).await?.execute(services).await?;
-            self.output.show(&ended);
+            self.output.show(&ended, services);
             Ok(ended.run.status.is_good())
         };
         self.output.with_services(invocation, work).await
@@ -77,7 +78,13 @@ impl ResumeArgs {
 }
 
 impl OutputArgs {
-    fn show(&self, ended: &EndedRun) {
+    fn show(&self, ended: &EndedRun, services: &Services) {
+        if !self.no_notify && ended.summary.is_bad_news() && services.outbox.is_cut_off() {
+            // It speaks as any step does, so that the summary of the run around it carries the news.
+            let run = &ended.run;
+            let lines = std::iter::once(&ended.summary.headline).chain(run.warnings());
+            lines.for_each(|line| _ = writeln!(std::io::stderr(), "::warn {line}"));
+        }
         if self.json { print_json(&RunView::from(&ended.run)) } else { print(ended.summary.to_text()) }
     }
 
@@ -94,6 +101,9 @@ impl OutputArgs {
         link.beat(&project.settings.daemon);
         let ledger = Rc::new(Ledger::new(project.settings.ledger.clone()));
         let outbox = Rc::new(Outbox::new(if self.no_notify { None } else { TelegramChat::from_environment()? }));
+        if !self.no_notify {
+            outbox.set_channels(&project.settings);
+        }
         outbox.attach(ledger.clone());
         let services =
             Services { settings: project.settings.clone(), ledger, outbox: outbox.clone(), stop: signals.stop };

@@ -1,64 +1,103 @@
-//! Sends attachments. They go only when no message waits, and their failure never holds one up.
+//! Sends one channel's attachments. A file starts only when no message waits, so it follows its summary.
+//! It has a task of its own, so that no message waits for a slow upload.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::Outbox;
-use super::state::{NextSend, backoff};
+use tokio::time::{sleep, timeout};
+
+use super::pacing::backoff;
+use super::route::Route;
+use super::{IDLE_POLL, Outbox};
 use crate::base::clock;
-use crate::base::message::{Attachment, Message};
+use crate::base::message::Message;
 use crate::db::Result;
-use crate::ledger::{Lease, Ledger, QueuedAttachment};
-use crate::notify::channels::telegram::{TelegramChat, TelegramError, UploadKind};
+use crate::ledger::{Lease, Ledger, QueuedAttachment, Resource};
+use crate::notify::channels::{Channel, Refusal};
 
 /// A file is given up, and the user told, once it has waited this long and been tried `MIN_TRIES` times.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(6 * 3600);
 const MIN_TRIES: u32 = 5;
 
-impl Outbox {
-    pub(super) async fn send_oldest_file(
-        &self,
-        telegram: &TelegramChat,
-        ledger: &Ledger,
-        lease: &Lease,
-    ) -> Result<NextSend> {
-        let Some(QueuedAttachment { id, queued_at, file }) = ledger.read().await?.oldest_attachment(self.queue).await?
-        else {
-            return Ok(NextSend::Idle);
+pub struct FileSender<'a> {
+    outbox: &'a Outbox,
+    route: &'a Route,
+    channel: &'a dyn Channel,
+    /// The id of a file that was sent and is still queued, as when the ledger cannot be written.
+    /// It must not go out again.
+    unrecorded: Option<i64>,
+}
+
+impl<'a> FileSender<'a> {
+    pub fn new(outbox: &'a Outbox, route: &'a Route, channel: &'a dyn Channel) -> Self {
+        Self { outbox, route, channel, unrecorded: None }
+    }
+
+    /// Sends for ever. The sender of messages wakes it each time that it finds its queue empty.
+    pub async fn serve(mut self) {
+        loop {
+            let _ = timeout(2 * IDLE_POLL, self.route.has_files.notified()).await;
+            while let Some(ledger) = self.outbox.ledger()
+                && let Ok(Some(pause)) = self.attempt(&ledger).await
+            {
+                sleep(pause).await;
+            }
+        }
+    }
+
+    /// Returns the pause before the next attempt, or `None` if there is nothing to attempt.
+    async fn attempt(&mut self, ledger: &Rc<Ledger>) -> Result<Option<Duration>> {
+        let queue = self.route.queue;
+        let mut session = ledger.read().await?;
+        if session.queue_length(queue).await?.0 == 0 || session.has_queued_message(queue).await? {
+            return Ok(None);
+        }
+        drop(session);
+        let Some(lease) = ledger.acquire(Resource::FileSender(queue)).await? else {
+            return Ok(Some(Duration::from_millis(200)));
         };
-        let is_already_sent = self.sender.sent_file.get() == Some(id);
-        let sent = if is_already_sent { Ok(()) } else { self.upload(telegram, &file).await };
-        let tries = self.sender.file_failures.replace(0) + 1;
+        let _open = self.route.begin_attempt();
+        let pause = self.send_oldest(ledger, &lease).await;
+        lease.release().await;
+        pause
+    }
+
+    async fn send_oldest(&mut self, ledger: &Ledger, lease: &Lease) -> Result<Option<Duration>> {
+        let Some(QueuedAttachment { id, queued_at, file }) =
+            ledger.read().await?.oldest_attachment(self.route.queue).await?
+        else {
+            return Ok(None);
+        };
+        let mut sent = Ok(());
+        if self.unrecorded != Some(id) {
+            self.route.wait_for_turn().await;
+            sent = self.channel.send_file(&file).await;
+        }
+        let failures = &self.route.progress.file_failures;
+        let tries = failures.replace(0) + 1;
         let notice = match sent {
             Ok(()) => None,
-            Err(TelegramError::Wait(pause)) => return Ok(NextSend::After(pause)),
-            Err(TelegramError::Migrated(chat)) if self.sender.follow_move(chat) => return Ok(NextSend::Now),
-            Err(TelegramError::Transient(cause))
+            Err(Refusal::RateLimited { pause, .. }) => return Ok(Some(pause)),
+            Err(Refusal::Transient(cause))
                 if tries < MIN_TRIES || clock::between(queued_at, clock::now()) < GIVE_UP_AFTER =>
             {
                 if tries == 1 {
                     tracing::warn!("{} stays queued: {cause}", file.name);
                 }
-                self.sender.file_failures.set(tries);
-                return Ok(NextSend::AfterOrOnMessage(backoff(tries - 1)));
+                failures.set(tries);
+                return Ok(Some(backoff(tries - 1)));
             }
-            Err(error) => Some(Message::alert(format!("⚠️ {} could not be sent", file.name), error.to_string())),
+            // A chat may take text and refuse every file, so even a refusal of the whole chat holds nothing up.
+            Err(refusal) => Some(Message {
+                send_to: vec![self.route.name.clone()],
+                ..Message::alert(format!("⚠️ {} could not be sent", file.name), refusal.to_string())
+            }),
         };
-        self.sender.sent_file.set(Some(id));
+        self.unrecorded = Some(id);
         let mut session = ledger.write_under(lease).await?;
         session.remove_attachment(id).await?;
-        self.commit(session, notice.into_iter().collect()).await?;
-        Ok(NextSend::Now)
-    }
-
-    /// Sends a PNG as a photo. Any other file, and a photo that Telegram refuses, goes as a document.
-    async fn upload(&self, telegram: &TelegramChat, file: &Attachment) -> std::result::Result<(), TelegramError> {
-        let chat = self.sender.chat(telegram);
-        if file.name.ends_with(".png") {
-            let sent = telegram.bot.send_file(&chat, file, UploadKind::Photo).await;
-            if !matches!(sent, Err(TelegramError::Content(_) | TelegramError::Chat { .. })) {
-                return sent;
-            }
-        }
-        telegram.bot.send_file(&chat, file, UploadKind::Document).await
+        self.outbox.commit(session, notice.into_iter().collect()).await?;
+        self.unrecorded = None;
+        Ok(Some(Duration::ZERO))
     }
 }

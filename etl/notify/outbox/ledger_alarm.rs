@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::Outbox;
-use crate::base::message::{Message, Weight};
+use crate::base::message::{Message, Severity};
 use crate::db::DatabaseError;
 
 /// A transient ledger error, such as a lock or a database restart, raises no alert until it has lasted this long.
@@ -42,10 +42,7 @@ impl Outbox {
             let advice = format!(
                 "{error}\nNo step starts until this clears. Check the free space, the data folder's owner, and the database; `etld doctor` helps."
             );
-            self.post_directly(Message {
-                weight: Weight::Failure,
-                ..Message::alert("🚨 etld cannot write its ledger", advice)
-            });
+            self.post_directly(Message::alarm("🚨 etld cannot write its ledger", advice));
         }
     }
 
@@ -54,7 +51,7 @@ impl Outbox {
             tracing::info!("the ledger can be written again");
         }
         if self.ledger_alarm.failure_announced.take() {
-            self.post_directly(Message::new(Weight::Notable, "✅ etld can write its ledger again, and work goes on"));
+            self.post_directly(Message::new(Severity::Info, "✅ etld can write its ledger again, and work goes on"));
         }
     }
 }

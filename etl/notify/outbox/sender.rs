@@ -1,266 +1,240 @@
-//! Takes messages from the queue, oldest first, and deals with each answer that Telegram can give.
+//! Sends one channel's messages, and deals with each answer that the channel can give.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::Outbox;
-use super::backlog::Backlog;
-use super::item::OutboxItem;
-use super::state::{NextSend, backoff};
-use crate::base::clock::{self, Timestamp};
-use crate::base::message::{Markup, Message, Style, Weight};
-use crate::base::{faults, redact, text};
+use super::item::{self, Waiting};
+use super::pacing::backoff;
+use super::plan::{self, Delivery, QueueFacts};
+use super::route::Route;
+use super::{IDLE_POLL, Outbox, fallback};
+use crate::base::message::Message;
+use crate::base::{clock, faults, redact};
 use crate::db::Result;
-use crate::ledger::{Lease, Ledger, Queue, QueuedItem, Resource, SendTrouble};
-use crate::notify::channels::telegram::{TelegramChat, TelegramError};
+use crate::ledger::{Lease, Ledger, Resource, SendTrouble};
+use crate::notify::channels::{Channel, Refusal};
 
-/// How soon a message that another process queued is noticed.
-const IDLE_POLL: Duration = Duration::from_secs(5);
-/// A message that has waited this long says so.
-const LATE: Duration = Duration::from_secs(60);
-/// A queue of this length is folded into a backlog if its oldest message is late.
-const FOLD_LENGTH_IF_LATE: usize = 6;
-/// A queue of this length is always folded.
-const FOLD_LENGTH: usize = 30;
-/// The most items that one transaction folds.
-const FOLD_BATCH: u32 = 500;
+/// The most rows that one attempt reads.
+const MAX_READ: u32 = 2 * plan::MAX_DISTINCT as u32;
+/// Joined repeats are written back once that saves this many rows, which keeps a held queue small.
+const WORTH_STORING: usize = 20;
 
-/// When [`Outbox::flush`] stops waiting before its time is up.
-#[derive(Clone, Copy, PartialEq)]
-pub enum GiveUp {
-    /// Only when nothing can get through until a person acts.
-    WhenBlocked,
-    /// For a process that is stopping, and has no time for a retry.
-    OnAnyFailure,
+pub struct Sender<'a> {
+    outbox: &'a Outbox,
+    route: &'a Route,
+    channel: &'a dyn Channel,
+    /// A message that the channel has accepted and that is still queued, as when the ledger cannot be
+    /// written. It must not go out again.
+    unrecorded: Option<(Delivery, Accepted)>,
 }
 
-impl Outbox {
+#[derive(Clone, Copy, PartialEq)]
+enum Accepted {
+    Whole,
+    /// The channel refused its content, and took only a notice that there was a message.
+    Shortened,
+}
+
+/// When the next attempt is made.
+enum NextSend {
+    Now,
+    After(Duration),
+    /// Nothing waits to be sent.
+    Idle,
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(outbox: &'a Outbox, route: &'a Route, channel: &'a dyn Channel) -> Self {
+        Self { outbox, route, channel, unrecorded: None }
+    }
+
     /// Sends for ever.
-    pub async fn serve(&self) {
+    pub async fn serve(mut self) {
         loop {
             faults::panic_point("sender");
-            match self.send_next().await {
+            match self.attempt().await {
                 NextSend::Now => {}
                 NextSend::After(pause) => sleep(pause).await,
-                NextSend::AfterOrOnMessage(pause) => _ = timeout(pause, self.wake.notified()).await,
-                NextSend::Idle => _ = timeout(IDLE_POLL, self.wake.notified()).await,
+                NextSend::Idle => _ = timeout(IDLE_POLL, self.route.has_messages.notified()).await,
             }
         }
     }
 
-    /// Waits up to `limit` for [`serve`](Self::serve) to send everything, and returns whether it did.
-    pub async fn flush(&self, limit: Duration, give_up: GiveUp) -> bool {
-        let drain = async {
-            while self.telegram.is_some() {
-                let queued = self.queued_count().await;
-                // While the sender holds its lease, the outcome of its attempt is not recorded yet.
-                if !self.sender.has_lease.get() {
-                    if queued.unwrap_or(0) == 0 && self.direct.borrow().is_empty() {
-                        break;
-                    }
-                    if self.sender.is_blocked() || (give_up == GiveUp::OnAnyFailure && self.sender.is_failing()) {
-                        return false;
-                    }
-                }
-                sleep(Duration::from_millis(5)).await;
-            }
-            true
-        };
-        timeout(limit, drain).await.unwrap_or(false)
-    }
-
-    /// `None` when there is no ledger, or it cannot be read.
-    async fn queued_count(&self) -> Option<u64> {
-        let ledger = self.ledger.borrow().clone()?;
-        let (count, _) = ledger.read().await.ok()?.queue_length(self.queue).await.ok()?;
-        Some(count)
-    }
-
-    /// Makes one attempt to send. Direct messages go before those in the ledger.
-    async fn send_next(&self) -> NextSend {
-        let Some(telegram) = &self.telegram else { return NextSend::Idle };
-        let direct = self.direct.borrow().front().cloned();
-        if let Some((made_at, message)) = direct {
-            let sent = self.deliver(telegram, message, made_at).await;
+    /// Direct messages go before those in the ledger.
+    async fn attempt(&mut self) -> NextSend {
+        let direct =
+            self.route.direct.borrow().front().map(|direct| Waiting::single(0, direct.made_at, direct.message.clone()));
+        if let Some(direct) = direct {
+            let sent = self.deliver(&plan::whole(&direct, clock::now()).message).await;
             if sent.is_ok() {
-                self.direct.borrow_mut().pop_front();
+                self.route.direct.borrow_mut().pop_front();
             }
-            return self.note_attempt(sent);
+            return self.note_attempt(sent.err());
         }
-        let Some(ledger) = self.ledger.borrow().clone() else { return NextSend::Idle };
-        self.send_from_queue(telegram, &ledger).await.unwrap_or_else(|error| {
+        let Some(ledger) = self.outbox.ledger() else { return NextSend::Idle };
+        self.attempt_from_queue(&ledger).await.unwrap_or_else(|error| {
             tracing::debug!("the outbox waits for the ledger: {error}");
             NextSend::After(Duration::from_secs(1))
         })
     }
 
-    async fn send_from_queue(&self, telegram: &TelegramChat, ledger: &Rc<Ledger>) -> Result<NextSend> {
-        let (count, _) = ledger.read().await?.queue_length(self.queue).await?;
-        if count == 0 {
+    async fn attempt_from_queue(&mut self, ledger: &Rc<Ledger>) -> Result<NextSend> {
+        if !ledger.read().await?.has_queued_message(self.route.queue).await? {
+            self.unrecorded = None;
+            self.route.has_files.notify_one();
             return Ok(NextSend::Idle);
         }
-        let Some(lease) = ledger.acquire(Resource::Sender(self.queue)).await? else {
+        let Some(lease) = ledger.acquire(Resource::Sender(self.route.queue)).await? else {
             return Ok(NextSend::After(Duration::from_millis(200)));
         };
-        self.sender.has_lease.set(true);
-        let next = self.send_oldest(telegram, ledger, &lease).await;
+        let _open = self.route.begin_attempt();
+        let next = self.send_and_record(ledger, &lease).await;
         lease.release().await;
-        self.sender.has_lease.set(false);
         next
     }
 
-    async fn send_oldest(&self, telegram: &TelegramChat, ledger: &Ledger, lease: &Lease) -> Result<NextSend> {
+    async fn send_and_record(&mut self, ledger: &Ledger, lease: &Lease) -> Result<NextSend> {
         let mut next = NextSend::Now;
-        // If the last message was sent and could not be dequeued, only the write below is repeated.
-        if self.sender.sent_message.get().is_none() {
-            let stored_move = ledger.read().await?.read_note(&moved_note(&telegram.chat)).await?;
-            self.sender.moved_to.set(self.sender.moved_to.get().or(stored_move));
-            let Some(QueuedItem { id, queued_at, item }) = fold_and_peek(ledger, self.queue, lease).await? else {
-                return self.send_oldest_file(telegram, ledger, lease).await;
-            };
-            let sent = match item {
-                OutboxItem::Message(message) => self.deliver(telegram, message, queued_at).await,
-                OutboxItem::Backlog(backlog) => {
-                    self.deliver(telegram, backlog.to_message(queued_at), clock::now()).await
-                }
-            };
-            if sent.is_ok() {
-                self.sender.sent_message.set(Some(id));
+        if self.unrecorded.is_none() {
+            if let Some(forwarding) = self.channel.forwarding().filter(|forwarding| forwarding.new_id.get().is_none()) {
+                forwarding.new_id.set(ledger.read().await?.read_note(&forwarding.note).await?);
             }
-            next = self.note_attempt(sent);
+            let Some(delivery) = self.choose(ledger, lease).await? else { return Ok(NextSend::Now) };
+            let sent = self.deliver(&delivery.message).await;
+            self.unrecorded = sent.as_ref().ok().map(|accepted| (delivery, *accepted));
+            next = self.note_attempt(sent.err());
         }
-        match self.store_attempt(telegram, ledger, lease).await {
-            Ok(()) => self.sender.sent_message.set(None),
+        match self.record(ledger, lease).await {
+            Ok(()) => self.unrecorded = None,
             Err(error) if matches!(next, NextSend::Now) => return Err(error),
-            // The pause after Telegram's refusal holds, whether or not the ledger took note of it.
+            // The pause after a refusal holds, whether or not the ledger took note of it.
             Err(_) => {}
         }
+        self.outbox.look_for_held_messages.notify_one();
         Ok(next)
     }
 
-    /// Dequeues the message if it was sent, and stores the chat's new id and the last trouble.
-    async fn store_attempt(&self, telegram: &TelegramChat, ledger: &Ledger, lease: &Lease) -> Result<()> {
-        let trouble = self.sender.last_trouble.borrow().clone();
+    /// What to send next. `None` if the queue has changed, and is to be read again.
+    async fn choose(&self, ledger: &Ledger, lease: &Lease) -> Result<Option<Delivery>> {
+        let queue = self.route.queue;
+        let is_conversation = self.route.pacer.is_none();
+        let rows = item::read(&mut ledger.read().await?, queue, 0, if is_conversation { 1 } else { MAX_READ }).await?;
+        if is_conversation {
+            return Ok(rows.first().map(|reply| plan::whole(reply, clock::now())));
+        }
+        if let Some(backlog) = rows.chunk_by(|a, b| a.ids == b.ids).find(|same_row| same_row.len() > 1) {
+            let mut session = ledger.write_under(lease).await?;
+            for waiting in backlog {
+                waiting.enqueue(&mut session, queue).await?;
+            }
+            session.dequeue(backlog[0].last_id()).await?;
+            return session.commit().await.map(|()| None);
+        }
+        let stalled_until = self.route.progress.stalled_until.get();
+        let facts = QueueFacts { now: clock::now(), stalled_until, format: self.channel.format() };
+        let joined = plan::join(rows, &facts);
+        let delivery = plan::next(&joined, &facts);
+        self.store_joined(ledger, lease, &joined).await?;
+        Ok(delivery)
+    }
+
+    async fn store_joined(&self, ledger: &Ledger, lease: &Lease, joined: &[Waiting]) -> Result<()> {
+        if joined.iter().map(|waiting| waiting.ids.len() - 1).sum::<usize>() < WORTH_STORING {
+            return Ok(());
+        }
         let mut session = ledger.write_under(lease).await?;
-        if let Some(id) = self.sender.sent_message.get() {
-            session.dequeue(id).await?;
+        for waiting in joined.iter().filter(|waiting| waiting.ids.len() > 1) {
+            waiting.store_joined(&mut session).await?;
         }
-        if let Some(chat) = self.sender.moved_to.get() {
-            session.write_note(&moved_note(&telegram.chat), &chat).await?;
-        }
-        session.set_send_trouble(self.queue, trouble.as_ref()).await?;
         session.commit().await
     }
 
-    /// Sends the message, in plainer and shorter forms if Telegram refuses it for its content.
-    async fn deliver(
-        &self,
-        telegram: &TelegramChat,
-        mut message: Message,
-        made_at: Timestamp,
-    ) -> std::result::Result<(), TelegramError> {
-        let delay = clock::between(made_at, clock::now());
-        if delay >= LATE {
-            let note = format!(
-                "⏰ This message is {} late: it was written {}",
-                text::duration(delay),
-                clock::readable(made_at)
-            );
-            message.push(Weight::Essential, Style::Paragraph, note);
-        }
-        let rest = "Telegram refused the rest of this message. See `etld history` and the log.";
-        let forms = [
-            (&message, Markup::Html),
-            (&message, Markup::Plain),
-            (&Message::alert(&message.headline, rest), Markup::Plain),
-            (&Message::alert("etld has something to tell you", rest), Markup::Plain),
-        ];
-        let mut answer = String::new();
-        for (form, markup) in forms {
-            match telegram.bot.send(&self.sender.chat(telegram), form, markup).await {
-                Err(TelegramError::Content(refusal)) => {
-                    tracing::warn!("Telegram refused a message ({refusal}); sending it in a plainer form");
-                    answer = refusal;
-                }
-                Ok(()) => {
-                    if self.queue == Queue::ALERTS {
-                        tracing::info!("sent to Telegram: {}", message.headline);
-                    }
-                    return Ok(());
-                }
-                other => return other,
-            }
-        }
-        // Even the fixed text was refused, so the fault is with the chat and not with the message.
-        Err(TelegramError::Chat { answer, fix: "check TELEGRAM_CHAT_ID and the bot's rights in that chat" })
-    }
-
-    /// Updates the sender's state after an attempt at a message, and decides when the next is made.
-    fn note_attempt(&self, sent: std::result::Result<(), TelegramError>) -> NextSend {
-        let Err(error) = sent else {
-            self.sender.message_failures.set(0);
-            self.sender.last_trouble.take();
-            return NextSend::Now;
-        };
-        if let TelegramError::Migrated(chat) = error
-            && self.sender.follow_move(chat)
-        {
-            tracing::warn!("{error}; etld writes there from now on, and you can set TELEGRAM_CHAT_ID to it");
-            return NextSend::Now;
-        }
-        let trouble = SendTrouble {
-            cause: redact::scrub(&error.to_string()).into_owned(),
-            held: matches!(error, TelegramError::Chat { .. }),
-        };
-        if self.sender.last_trouble.replace(Some(trouble.clone())) != Some(trouble) {
-            tracing::warn!("a message stays queued: {error}");
-        }
-        let failures = self.sender.message_failures.replace(self.sender.message_failures.get() + 1);
-        NextSend::After(match error {
-            TelegramError::Wait(pause) => pause,
-            _ => backoff(failures),
-        })
-    }
-}
-
-/// The name under which the ledger keeps the id that a chat has moved to.
-pub fn moved_note(chat: &str) -> String {
-    format!("chat {chat}")
-}
-
-/// The oldest item. A long queue of alerts is first folded into one backlog, which also keeps it from
-/// growing without end while nothing can be sent.
-async fn fold_and_peek(ledger: &Ledger, queue: Queue, lease: &Lease) -> Result<Option<QueuedItem<OutboxItem>>> {
-    if queue != Queue::ALERTS {
-        return Ok(ledger.read().await?.queued(queue, 1).await?.pop());
-    }
-    loop {
-        let queued = ledger.read().await?.queued(queue, FOLD_BATCH).await?;
-        let Some(oldest) = queued.first() else { return Ok(None) };
-        let fold_length = match oldest.item {
-            // A backlog that is still waiting takes in whatever has come since.
-            OutboxItem::Backlog(_) => 2,
-            OutboxItem::Message(_) if clock::between(oldest.queued_at, clock::now()) >= LATE => FOLD_LENGTH_IF_LATE,
-            OutboxItem::Message(_) => FOLD_LENGTH,
-        };
-        if queued.len() < fold_length {
-            return Ok(queued.into_iter().next());
-        }
-        let oldest_id = oldest.id;
+    /// Dequeues what was sent, and stores the chat's new id and the last trouble.
+    async fn record(&self, ledger: &Ledger, lease: &Lease) -> Result<()> {
+        let trouble = self.route.progress.last_trouble.borrow().clone();
         let mut session = ledger.write_under(lease).await?;
-        let mut backlog = Backlog::default();
-        for QueuedItem { id, item, .. } in queued {
-            backlog.append(match item {
-                OutboxItem::Message(message) => message.into(),
-                OutboxItem::Backlog(backlog) => backlog,
-            });
-            if id != oldest_id {
-                session.dequeue(id).await?;
+        if let Some((delivery, accepted)) = &self.unrecorded {
+            for id in &delivery.ids {
+                session.dequeue(*id).await?;
+            }
+            if *accepted == Accepted::Shortened {
+                fallback::relay_refused(self.outbox, &mut session, self.route, &delivery.message).await?;
             }
         }
-        session.replace_queued(oldest_id, &OutboxItem::Backlog(backlog)).await?;
-        session.commit().await?;
+        if let Some(forwarding) = self.channel.forwarding()
+            && let Some(new_id) = forwarding.new_id.get()
+        {
+            session.write_note(&forwarding.note, &new_id).await?;
+        }
+        session.set_send_trouble(self.route.queue, trouble.as_ref()).await?;
+        session.commit().await
+    }
+
+    /// Sends the message, or failing that less and less of it, so that one whose content is refused blocks no other.
+    async fn deliver(&self, message: &Message) -> std::result::Result<Accepted, Refusal> {
+        let title = self.route.title();
+        let notice = |headline: &str| Message {
+            severity: message.severity,
+            pipeline: message.pipeline.clone(),
+            run_id: message.run_id,
+            ..Message::alert(
+                headline,
+                format!("{title} refused the rest of this message. See `etld history` and the log."),
+            )
+        };
+        let forms = [
+            (message, Accepted::Whole),
+            (&notice(&message.headline), Accepted::Shortened),
+            (&notice("etld has something to tell you"), Accepted::Shortened),
+        ];
+        let mut cause = String::new();
+        for (form, accepted) in forms {
+            self.route.wait_for_turn().await;
+            match self.channel.send(form).await {
+                Ok(()) => {
+                    if self.route.pacer.is_some() {
+                        tracing::info!("sent to {title}: {}", message.headline);
+                    }
+                    return Ok(accepted);
+                }
+                Err(Refusal::Content(answer)) => {
+                    tracing::warn!("{title} refused a message ({answer}); sending less of it");
+                    cause = answer;
+                }
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        // Even the fixed text was refused, so the fault is with the channel and not with the message.
+        Err(Refusal::Blocked { cause, fix: "check the channel's address, and the right to post there" })
+    }
+
+    /// Keeps how an attempt went, and decides when the next is made.
+    fn note_attempt(&self, refusal: Option<Refusal>) -> NextSend {
+        let progress = &self.route.progress;
+        let Some(refusal) = refusal else {
+            progress.message_failures.set(0);
+            progress.last_trouble.take();
+            return NextSend::Now;
+        };
+        let channel =
+            self.route.settings.as_ref().map(|settings| format!("channel {}: ", settings.name)).unwrap_or_default();
+        let trouble = SendTrouble {
+            cause: redact::scrub(&format!("{channel}{refusal}")).into_owned(),
+            held: matches!(refusal, Refusal::Blocked { .. }),
+        };
+        if progress.last_trouble.replace(Some(trouble.clone())).as_ref() != Some(&trouble) {
+            tracing::warn!("a message stays queued: {}", trouble.cause);
+        }
+        let failures = progress.message_failures.replace(progress.message_failures.get() + 1);
+        let pause = match refusal {
+            // A short pause that the service asks for is pacing, and no outage.
+            Refusal::RateLimited { pause, .. } if pause < plan::LATE => return NextSend::After(pause),
+            Refusal::RateLimited { pause, .. } => pause,
+            _ => backoff(failures),
+        };
+        progress.stalled_until.set(clock::now() + pause);
+        NextSend::After(pause)
     }
 }

@@ -4,6 +4,7 @@
 pub mod database;
 #[macro_use]
 pub mod daemon;
+pub mod channels;
 pub mod config;
 pub mod history;
 pub mod http;

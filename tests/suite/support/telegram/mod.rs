@@ -29,6 +29,7 @@ pub struct Message {
     /// As a reader sees it, with the markup parsed.
     pub text: String,
     pub is_html: bool,
+    pub topic: Option<i64>,
     /// Each with its label and its data.
     pub buttons: Vec<(String, String)>,
 }
@@ -63,6 +64,8 @@ struct State {
     script: VecDeque<Failure>,
     rule: Option<Rule>,
     migrated_to: Option<i64>,
+    /// Further chats, each with the ids of its topics.
+    forums: Vec<(i64, Vec<i64>)>,
 }
 
 pub struct Telegram {
@@ -172,6 +175,11 @@ impl Telegram {
         self.state().migrated_to = Some(chat_id);
     }
 
+    /// Lets the bot write to another chat, and to these topics of it.
+    pub fn add_forum(&self, chat_id: i64, topics: &[i64]) {
+        self.state().forums.push((chat_id, topics.to_vec()));
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
@@ -212,6 +220,7 @@ impl State {
             text: text.map_err(|cause| bad_request(&cause))?,
             chat_id: self.chat(call)?,
             is_html: parse_mode.is_some(),
+            topic: call.param("message_thread_id").map(|topic| topic.parse().unwrap()),
             buttons: row
                 .into_iter()
                 .flatten()
@@ -250,6 +259,10 @@ impl State {
     fn chat(&self, call: &Call) -> Result<i64, Reply> {
         let asked = call.param("chat_id").filter(|id| !id.is_empty());
         let asked = asked.ok_or_else(|| bad_request("chat_id is empty"))?;
+        if let Some((id, topics)) = self.forums.iter().find(|(id, _)| asked.parse() == Ok(*id)) {
+            let is_known = call.param("message_thread_id").is_none_or(|topic| topics.contains(&topic.parse().unwrap()));
+            return if is_known { Ok(*id) } else { Err(bad_request("message thread not found")) };
+        }
         let current = self.migrated_to.unwrap_or(CHAT_ID);
         match asked.parse() {
             Ok(id) if id == current => Ok(id),

@@ -6,13 +6,13 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use reqwest::multipart::{Form, Part};
-use reqwest::{Client, RequestBuilder};
+use reqwest::multipart::Form;
+use reqwest::{Client, ClientBuilder, Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::base::message::{Attachment, Markup, Message};
 use crate::base::{http, redact};
 use crate::config::{self, ConfigError, TelegramSettings};
+use crate::notify::channels::UPLOAD_TIMEOUT;
 
 pub const MAX_DOWNLOAD_BYTES: usize = 20 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,13 +36,6 @@ pub enum TelegramError {
     Transient(String),
 }
 
-/// How Telegram shows a file.
-#[derive(Clone, Copy, PartialEq)]
-pub enum UploadKind {
-    Photo,
-    Document,
-}
-
 #[derive(Clone)]
 pub struct BotApi {
     api: String,
@@ -50,23 +43,6 @@ pub struct BotApi {
     /// The HTTP client, and when it was built.
     client: RefCell<Option<(Client, Instant)>>,
     client_lifetime: Cell<Duration>,
-}
-
-/// A bot and the chat that it reports to.
-pub struct TelegramChat {
-    pub bot: BotApi,
-    pub chat: String,
-}
-
-impl TelegramChat {
-    /// `None` when there is no token.
-    pub fn from_environment() -> Result<Option<Self>, ConfigError> {
-        let Some(bot) = BotApi::from_environment()? else { return Ok(None) };
-        let missing =
-            "there is a bot token but no TELEGRAM_CHAT_ID; send the bot a message, and `etld doctor` shows the id";
-        let chat = config::variable("TELEGRAM_CHAT_ID").ok_or_else(|| ConfigError(missing.into()))?;
-        Ok(Some(Self { bot, chat }))
-    }
 }
 
 impl BotApi {
@@ -109,38 +85,17 @@ impl BotApi {
         self.client_lifetime.set(period);
     }
 
-    pub async fn send(&self, chat: &str, message: &Message, markup: Markup) -> Result<(), TelegramError> {
-        let mut parameters =
-            json!({"chat_id": chat, "text": message.render(markup), "link_preview_options": {"is_disabled": true}});
-        if markup == Markup::Html {
-            parameters["parse_mode"] = "HTML".into();
+    /// Calls a method that takes a file. It has a client of its own, as the usual one gives up on a
+    /// request that is not answered within a minute, however steadily the file is going out.
+    pub async fn upload(&self, method: &str, form: Form) -> Result<(), TelegramError> {
+        let client = Self::client_builder().read_timeout(UPLOAD_TIMEOUT).timeout(UPLOAD_TIMEOUT).build();
+        let request = client.map_err(|error| self.transport_failed(error))?.post(self.url_of(method));
+        let response = request.multipart(form).send().await.map_err(|error| self.transport_failed(error))?;
+        // A Bot API server of the user's own may sit behind a proxy that does not pass this method on.
+        if response.status() == StatusCode::NOT_FOUND {
+            return Err(TelegramError::Content(format!("{} for {method}", response.status())));
         }
-        if markup == Markup::Html && !message.buttons.is_empty() {
-            let row: Vec<Value> = message
-                .buttons
-                .iter()
-                .map(|button| json!({"text": button.label, "callback_data": button.data}))
-                .collect();
-            parameters["reply_markup"] = json!({"inline_keyboard": [row]});
-        }
-        self.call("sendMessage", &parameters).await.map(drop)
-    }
-
-    /// The caption is plain text.
-    pub async fn send_file(&self, chat: &str, file: &Attachment, kind: UploadKind) -> Result<(), TelegramError> {
-        const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
-        let (method, field) = match kind {
-            UploadKind::Photo => ("sendPhoto", "photo"),
-            UploadKind::Document => ("sendDocument", "document"),
-        };
-        let content = Part::bytes(file.bytes.clone()).file_name(file.name.clone());
-        let form = Form::new()
-            .text("chat_id", chat.to_owned())
-            .text("caption", file.caption.clone())
-            .text("disable_notification", "true");
-        self.exchange(self.request(method)?.timeout(UPLOAD_TIMEOUT).multipart(form.part(field, content)))
-            .await
-            .map(drop)
+        self.read_reply(response).await.map(drop)
     }
 
     /// A file that a user sent, whole.
@@ -149,11 +104,12 @@ impl BotApi {
         let path =
             file["file_path"].as_str().ok_or_else(|| TelegramError::Content("the file has no path".to_owned()))?;
         let request = self.client()?.get(format!("{}/file/bot{}/{path}", self.api, self.token)).timeout(TIMEOUT * 4);
-        let response = request
-            .send()
-            .await
-            .and_then(|response| response.error_for_status())
-            .map_err(|error| self.transport_failed(error))?;
+        let response = request.send().await.map_err(|error| self.transport_failed(error))?;
+        if response.status() == StatusCode::NOT_FOUND {
+            let hint = "for the file. A Bot API server that runs with --local does not serve files";
+            return Err(TelegramError::Content(format!("{} {hint}", response.status())));
+        }
+        let response = response.error_for_status().map_err(|error| self.transport_failed(error))?;
         let bytes = http::read_limited(response, MAX_DOWNLOAD_BYTES).await.map_err(|error| {
             self.client.take();
             if error.transient {
@@ -170,15 +126,15 @@ impl BotApi {
 
     /// Calls a method and returns its result.
     pub async fn call(&self, method: &str, parameters: &Value) -> Result<Value, TelegramError> {
-        self.exchange(self.request(method)?.json(parameters)).await
+        let request = self.client()?.post(self.url_of(method)).timeout(TIMEOUT).json(parameters);
+        self.read_reply(request.send().await.map_err(|error| self.transport_failed(error))?).await
     }
 
-    fn request(&self, method: &str) -> Result<RequestBuilder, TelegramError> {
-        Ok(self.client()?.post(format!("{}/bot{}/{method}", self.api, self.token)).timeout(TIMEOUT))
+    fn url_of(&self, method: &str) -> String {
+        format!("{}/bot{}/{method}", self.api, self.token)
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Value, TelegramError> {
-        let response = request.send().await.map_err(|error| self.transport_failed(error))?;
+    async fn read_reply(&self, response: Response) -> Result<Value, TelegramError> {
         let status = response.status();
         let body = response.bytes().await.map_err(|error| self.transport_failed(error))?;
         match serde_json::from_slice::<Value>(&body) {
@@ -195,14 +151,17 @@ impl BotApi {
         TelegramError::Transient(http::describe(error))
     }
 
+    fn client_builder() -> ClientBuilder {
+        http::builder().redirect(reqwest::redirect::Policy::none())
+    }
+
     fn client(&self) -> Result<Client, TelegramError> {
         if let Some((client, built)) = &*self.client.borrow()
             && built.elapsed() < self.client_lifetime.get()
         {
             return Ok(client.clone());
         }
-        let builder = http::builder().redirect(reqwest::redirect::Policy::none());
-        let client = builder.build().map_err(|error| self.transport_failed(error))?;
+        let client = Self::client_builder().build().map_err(|error| self.transport_failed(error))?;
         tracing::debug!("built a new Telegram client");
         self.client.replace(Some((client.clone(), Instant::now())));
         Ok(client)
@@ -224,6 +183,9 @@ fn classify(status: u16, reply: &Value) -> TelegramError {
         401 | 404 | 421 => "check the bot token",
         403 => "unblock the bot and send it /start, or add it to the group again",
         400 if says(&["chat not found", "chat_id is empty"]) => "check TELEGRAM_CHAT_ID, and send the bot /start",
+        400 if says(&["thread not found", "topic_deleted"]) => {
+            "check the topic's id, in TELEGRAM_TOPIC_ID or the channel's `topic`"
+        }
         400 if says(&["rights", "topic_closed"]) => "ask an admin of the chat to let the bot post",
         409 => return TelegramError::Conflict(answer),
         400 | 413 => return TelegramError::Content(answer),
