@@ -3,6 +3,8 @@
 //! A receipt is written in the same transaction as the data. A repeated attempt that finds it
 //! does not write again, and a later run that misses it knows that committed data was lost.
 
+use std::sync::OnceLock;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +16,32 @@ const TABLE: &str = "_etld_receipts";
 const COLUMNS: &str = "run TEXT NOT NULL, part TEXT NOT NULL, pipeline TEXT NOT NULL, run_id BIGINT NOT NULL, \
                        written_at TEXT NOT NULL, detail TEXT NOT NULL, PRIMARY KEY (run, part)";
 
+type Observer = Box<dyn Fn(&Receipt) + Send + Sync>;
+static OBSERVER: OnceLock<Observer> = OnceLock::new();
+
+/// Tells `observer` of each receipt that this process commits, or finds committed. A worker sets it, so that
+/// the ledger learns of every commit, whichever kind of step makes it.
+pub fn observe(observer: impl Fn(&Receipt) + Send + Sync + 'static) {
+    let _ = OBSERVER.set(Box::new(observer));
+}
+
+/// Deletes the receipts of the runs with these random ids.
+pub async fn delete_runs(database: &mut Database, runs: &[String]) -> Result<()> {
+    if !runs.is_empty() && database.has_table(TABLE).await? {
+        for run in runs {
+            database.execute(&format!("DELETE FROM {TABLE} WHERE run = $1"), &[run.into()]).await?;
+        }
+    }
+    Ok(())
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub pipeline: String,
     pub run_id: i64,
     /// The run's random id, which no other ledger can repeat.
     pub run: String,
-    /// A step's name, perhaps with more; empty for the receipt that ends a run.
+    /// A step's name, perhaps with more. The receipt that ends a run has a part that is no step's name.
     pub part: String,
 }
 
@@ -51,7 +72,9 @@ impl Receipt {
             detail.into(),
         ];
         database.execute(&format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5, $6)"), &row).await?;
-        database.commit().await
+        database.commit().await?;
+        self.tell_observer();
+        Ok(())
     }
 
     /// The detail that was stored with this receipt, if it has been committed.
@@ -63,17 +86,26 @@ impl Receipt {
         let Value::Text(detail) = database.scalar(&sql, &[(&self.run).into(), (&self.part).into()]).await? else {
             return Ok(None);
         };
+        self.tell_observer();
         serde_json::from_str(&detail)
             .map(Some)
             .map_err(|error| DatabaseError::permanent(format!("a receipt is damaged: {error}")))
     }
 
-    /// Deletes this pipeline's receipts from before the run `oldest_id`.
-    pub async fn prune(&self, database: &mut Database, oldest_id: i64) -> Result<()> {
+    /// Deletes this pipeline's receipts from before the run `oldest_id`. Only those whose `run` starts with
+    /// `prefix` go, as another project that shares the database numbers its runs on its own.
+    pub async fn prune(&self, database: &mut Database, prefix: &str, oldest_id: i64) -> Result<()> {
         if database.has_table(TABLE).await? {
-            let sql = format!("DELETE FROM {TABLE} WHERE pipeline = $1 AND run_id < $2");
-            database.execute(&sql, &[(&self.pipeline).into(), oldest_id.into()]).await?;
+            let sql =
+                format!("DELETE FROM {TABLE} WHERE pipeline = $1 AND run_id < $2 AND substr(run, 1, length($3)) = $3");
+            database.execute(&sql, &[(&self.pipeline).into(), oldest_id.into(), prefix.into()]).await?;
         }
         Ok(())
+    }
+
+    fn tell_observer(&self) {
+        if let Some(observer) = OBSERVER.get() {
+            observer(self);
+        }
     }
 }

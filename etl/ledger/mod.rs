@@ -10,6 +10,7 @@ mod lease;
 mod outbox;
 mod pipelines;
 mod queue;
+mod receipts;
 mod runs;
 mod schema;
 mod throttle;
@@ -26,8 +27,9 @@ pub use attachments::QueuedAttachment;
 pub use daemons::DaemonRecord;
 pub use lease::{Lease, Resource};
 pub use outbox::{QueuedItem, SendTrouble};
-pub use pipelines::{KnownReceipt, PipelineState};
+pub use pipelines::{OwedWork, PipelineState};
 pub use queue::Queue;
+pub use receipts::KnownReceipt;
 pub use runs::{MissReason, Missed, Run, RunStatus, StepRecord, StepStatus, Trigger};
 pub use throttle::{DigestCounts, ThrottleState, ThrottledAlert};
 

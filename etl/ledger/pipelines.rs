@@ -1,15 +1,16 @@
 //! What the ledger remembers of a pipeline from run to run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
+use super::receipts::{self, KnownReceipt};
 use super::throttle::ThrottleState;
 use super::{JsonColumn, Session, json};
 use crate::base::clock::Timestamp;
 use crate::base::schedule::Schedule;
 use crate::db::Result;
-use crate::db::receipts::Receipt;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,22 +21,37 @@ pub struct PipelineState {
     pub paused_at: Option<Timestamp>,
     /// When the user was last told of the pause.
     pub reminded_at: Option<Timestamp>,
+    /// The slot of the last whole run that ended well, even if a gate stopped it.
     pub last_success: Option<Timestamp>,
+    /// The steps that such runs have skipped, each with its own, earlier `last_success`.
+    pub held_back: BTreeMap<String, Option<Timestamp>>,
+    /// The steps that a run left unfinished, and that have not ended well since.
+    pub owed: BTreeMap<String, OwedWork>,
     /// A run that a requested stop cut short, and that the daemon resumes when it starts again.
     pub unfinished: Option<i64>,
     /// The long run that is holding up a slot, once the user has been told of it.
     pub blocked_by: Option<i64>,
-    pub receipt: Option<KnownReceipt>,
+    /// What the next run looks for in the database, oldest first. Usually only the receipt that ended the last.
+    #[serde(alias = "receipt", deserialize_with = "receipts::one_or_many")]
+    pub receipts: Vec<KnownReceipt>,
     #[serde(rename = "told")]
     pub throttle: ThrottleState,
 }
 
-/// The last receipt that the pipeline committed, and where.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownReceipt {
-    pub receipt: Receipt,
-    pub database: String,
-    pub written_at: Timestamp,
+/// The run that left a step unfinished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OwedWork {
+    pub run_id: i64,
+    pub run_date: NaiveDate,
+}
+
+impl PipelineState {
+    /// After the clock was set back: a success after `now` would hide the rows that are still to come.
+    pub fn forget_successes_after(&mut self, now: Timestamp) {
+        for success in self.held_back.values_mut().chain([&mut self.last_success]) {
+            success.take_if(|slot| *slot > now);
+        }
+    }
 }
 
 impl Session<'_> {

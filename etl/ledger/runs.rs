@@ -1,10 +1,11 @@
 //! Runs and their steps.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::receipts::KnownReceipt;
 use super::{JsonColumn, Session, json, stamp};
 use crate::base::clock::Timestamp;
 use crate::config::DaemonSettings;
@@ -31,6 +32,9 @@ pub struct RunDetail {
     pub uid: String,
     pub trigger: Trigger,
     pub values: RunValues,
+    /// The steps whose `last_success` is not the one in `values`, because a gate has skipped them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub held_back: BTreeMap<String, Option<Timestamp>>,
     /// The one step that was asked for.
     #[serde(default)]
     pub only: Option<String>,
@@ -113,6 +117,9 @@ pub struct StepRecord {
     pub elapsed: Duration,
     pub message: Option<String>,
     pub report: StepReport,
+    /// That of its last commit to the database, if it has made one since the run began or was resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<KnownReceipt>,
 }
 
 impl RunStatus {
@@ -145,6 +152,7 @@ impl Run {
             uid,
             trigger,
             values,
+            held_back: BTreeMap::new(),
             only: None,
             missed: None,
             elapsed: Duration::ZERO,
@@ -170,6 +178,12 @@ impl Run {
     /// Whether it ended well, and was of the whole pipeline and not of one step.
     pub fn is_full_success(&self) -> bool {
         self.status.is_good() && self.detail.only.is_none()
+    }
+
+    /// The run values that the step called `name` is given.
+    pub fn values_for(&self, name: &str) -> RunValues {
+        let RunDetail { values, held_back, .. } = &self.detail;
+        RunValues { last_success: held_back.get(name).copied().unwrap_or(values.last_success), ..values.clone() }
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
@@ -297,18 +311,16 @@ impl Session<'_> {
         Ok(self.first::<(i64,)>(sql, &[id.into()]).await?.is_some())
     }
 
-    pub async fn oldest_run_id(&mut self, pipeline: &str) -> Result<i64> {
-        let sql = "SELECT coalesce(min(id), 0) FROM runs WHERE pipeline = $1";
-        Ok(self.first(sql, &[pipeline.into()]).await?.map_or(0, |(id,)| id))
-    }
-
     /// Deletes the runs past `keep_runs`, and the output and definition of successful runs past `keep_output`.
     /// Both go by count and not by age, so that a wrong clock cannot erase the history.
     pub async fn prune(&mut self, pipeline: &str, settings: &DaemonSettings) -> Result<()> {
         let old =
             "pipeline = $1 AND id <= (SELECT id FROM runs WHERE pipeline = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
-        let sql = format!("DELETE FROM runs WHERE {old} AND status <> 'running'");
-        self.execute(&sql, &[pipeline.into(), settings.keep_runs.into()]).await?;
+        let sql = format!("DELETE FROM runs WHERE {old} AND status <> 'running' RETURNING detail");
+        let deleted: Vec<(String,)> = self.all(&sql, &[pipeline.into(), settings.keep_runs.into()]).await?;
+        // A row that is damaged must still be able to leave.
+        let details = deleted.iter().filter_map(|(detail,)| serde_json::from_str::<RunDetail>(detail).ok());
+        self.add_expired_runs(pipeline, details.map(|detail| detail.uid).collect()).await?;
         let sql = format!(
             "UPDATE runs SET definition = NULL WHERE {old} AND definition IS NOT NULL AND status IN ('ok', 'no_data') RETURNING id"
         );

@@ -17,6 +17,11 @@ use crate::data::Value;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, Fence};
 
+/// A write may have changed its role or search path, and the receipt must go where it will be looked for.
+/// Deferred triggers fire first, so that they still see the write's own settings.
+const RESTORE_POSTGRES_SESSION: &str =
+    "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT";
+
 /// The values of a run. They are fixed when it starts, and the same when it is resumed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunValues {
@@ -74,7 +79,7 @@ impl Context {
         self.setup.values.previous_slot
     }
 
-    /// The slot of the pipeline's last run that ended well, if one has.
+    /// The slot of the last run that ended well and did not skip this step, if one has.
     pub fn last_success(&self) -> Option<DateTime<Utc>> {
         self.setup.values.last_success
     }
@@ -140,6 +145,9 @@ impl Context {
             }
             None => {
                 let written = write(&mut database).await?;
+                if database.is_postgres() {
+                    database.batch(RESTORE_POSTGRES_SESSION).await?;
+                }
                 receipt.commit(&mut database, &written).await?;
                 written
             }

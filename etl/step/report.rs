@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::message::Attachment;
 use crate::base::{StepError, redact};
+use crate::db::receipts::Receipt;
 
 const MAX_LINES: usize = 40;
 const MAX_LINE_BYTES: usize = 1000;
@@ -23,7 +24,12 @@ pub enum StepEvent {
     Table(ReportTable),
     Attachment(Attachment),
     Brief,
-    Log { level: String, text: String },
+    /// The database holds this receipt.
+    Committed(Receipt),
+    Log {
+        level: String,
+        text: String,
+    },
     Panic(String),
     Ended(StepResult),
 }

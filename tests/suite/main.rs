@@ -7,6 +7,7 @@
 pub mod support;
 
 mod architecture;
+mod background_jobs;
 mod chat;
 mod commands;
 mod config;
@@ -17,6 +18,8 @@ mod demo;
 mod docker;
 mod docs;
 mod equities;
+mod gates;
+mod habits;
 mod init;
 mod journal;
 mod load;

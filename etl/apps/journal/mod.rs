@@ -306,7 +306,9 @@ impl Journal {
     }
 
     async fn commit(&mut self, receipt: &Receipt, change: Change) -> Result<Change> {
-        receipt.prune(&mut self.database, receipt.run_id - RECEIPTS_KEPT).await?;
+        // An update's key starts with its bot's id and a space, and no two projects can poll one bot.
+        let bot = receipt.run.split_inclusive(' ').next().unwrap_or_default();
+        receipt.prune(&mut self.database, bot, receipt.run_id - RECEIPTS_KEPT).await?;
         receipt.commit(&mut self.database, &change).await.map(|()| change)
     }
 }

@@ -6,16 +6,22 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::Pid;
 
 /// How long killed processes are waited for. One stuck in the kernel, as on a dead mount, outlives SIGKILL.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long children get to end by themselves.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// The same while one of them is busy: on a loaded machine, a helper may need that long just to start and end.
+const PATIENCE_WHILE_BUSY: Duration = Duration::from_secs(3);
 
 struct Process {
     pid: Pid,
     parent: Pid,
     is_zombie: bool,
+    /// It is running, or waits for a processor or a disk.
+    is_busy: bool,
 }
 
 fn all_processes() -> Vec<Process> {
@@ -24,8 +30,9 @@ fn all_processes() -> Vec<Process> {
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
         // The line is `PID (NAME) STATE PARENT …`, and NAME may hold spaces and parentheses.
         let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
-        let is_zombie = fields.next()? == "Z";
-        Some(Process { pid, is_zombie, parent: Pid::from_raw(fields.next()?.parse().ok()?) })
+        let state = fields.next()?;
+        let (is_zombie, is_busy) = (state == "Z", matches!(state, "R" | "D"));
+        Some(Process { pid, is_zombie, is_busy, parent: Pid::from_raw(fields.next()?.parse().ok()?) })
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
@@ -47,6 +54,33 @@ pub fn signal(root: Pid, signal: Signal) {
     for pid in with_descendants(vec![root], &all_processes()) {
         let _ = kill(pid, signal);
     }
+}
+
+/// Gives this process's children a moment to end by themselves, and returns the exit codes of those that did.
+/// With no child, it returns at once.
+pub fn let_children_end() -> Vec<i32> {
+    let began = Instant::now();
+    let mut codes = Vec::new();
+    loop {
+        match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+            Err(nix::Error::ECHILD) => return codes,
+            Ok(WaitStatus::Exited(_, code)) => codes.push(code),
+            Ok(WaitStatus::StillAlive) if began.elapsed() > PATIENCE && !has_busy_descendant() => return codes,
+            Ok(WaitStatus::StillAlive) => std::thread::sleep(Duration::from_millis(5)),
+            _ => {}
+        }
+        if began.elapsed() > PATIENCE_WHILE_BUSY {
+            return codes;
+        }
+    }
+}
+
+/// One that has only just ended counts too, as others may be about to follow it.
+fn has_busy_descendant() -> bool {
+    let processes = all_processes();
+    let descendants = &with_descendants(vec![Pid::this()], &processes)[1..];
+    let is_active = |process: &&Process| process.is_busy || (process.is_zombie && process.parent == Pid::this());
+    processes.iter().filter(is_active).any(|process| descendants.contains(&process.pid))
 }
 
 /// Kills and reaps every child that is not `own`, with its descendants. Returns how many were alive.

@@ -275,7 +275,7 @@ impl Daemon {
                 pass.session.erase_misses_after(now).await?;
                 for (name, mut state) in pass.session.pipelines().await? {
                     state.accounted = state.accounted.map(|(schedule, accounted)| (schedule, accounted.min(now)));
-                    state.last_success = state.last_success.filter(|success| *success <= now);
+                    state.forget_successes_after(now);
                     pass.session.save_pipeline(&name, &state).await?;
                 }
                 let explanation = format!(

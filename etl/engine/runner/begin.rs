@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use chrono::{NaiveDate, SubsecRound, TimeDelta};
 
-use super::decide;
+use super::{decide, skipped_work};
 use crate::base::clock::{self, Timestamp};
 use crate::base::schedule::Schedule;
 use crate::db::{DatabaseError, Result};
@@ -61,10 +61,13 @@ impl RunPlan {
         let state = session.pipeline(&pipeline.name).await?;
         // For a run that is asked for an earlier date, the last success is later than its slot. It gets the
         // slot before instead, so that the range from `last_success` to `slot` is that one slot.
-        let is_past = |success: Timestamp| trigger != Trigger::Schedule && success > values.slot;
-        values.last_success =
-            state.last_success.map(|success| if is_past(success) { values.previous_slot } else { success });
+        let RunValues { slot, previous_slot, .. } = values;
+        let is_past = |success: Timestamp| trigger != Trigger::Schedule && success > slot;
+        let for_this_run = |success: Timestamp| if is_past(success) { previous_slot } else { success };
+        values.last_success = state.last_success.map(for_this_run);
         let mut run = Run::new(&pipeline.name, trigger, values, clock::now());
+        run.detail.held_back =
+            state.held_back.iter().map(|(step, success)| (step.clone(), success.map(for_this_run))).collect();
         run.detail.only = only;
         if !session.insert_run(&mut run, Some(&pipeline.stored())).await? {
             return Ok(None);
@@ -131,6 +134,7 @@ impl RunPlan {
     /// Gives `run` one record for each step of `pipeline`, in its order, keeping those that it has.
     async fn new(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
         let baselines = session.read_note(&Baselines::note(&run.pipeline)).await?.unwrap_or_default();
+        skipped_work::hold_back_dependents(&mut run.detail.held_back, &pipeline);
         let mut known: HashMap<_, _> = run.steps.drain(..).map(|step| (step.name.clone(), step)).collect();
         for definition in &pipeline.steps {
             let record = known.remove(&definition.name);
@@ -140,11 +144,13 @@ impl RunPlan {
         Ok(Self { run, pipeline, baselines, notify_override: NotifyOverride::ByMode, halted: false })
     }
 
+    /// The run's warnings stay, as what they tell of has still happened.
     async fn reopen(&mut self, session: &mut Session<'_>) -> Result<()> {
         self.run.status = RunStatus::Running;
-        self.run.ended_at = None;
-        self.run.detail.warnings.clear();
-        self.run.detail.lost_data = false;
+        if self.run.ended_at.take().is_some() {
+            // Its end has looked for these receipts, or handed them to the pipeline's next run.
+            self.run.steps.iter_mut().for_each(|step| step.receipt = None);
+        }
         let mut state = session.pipeline(&self.run.pipeline).await?;
         state.unfinished.take_if(|id| *id == self.run.id);
         session.save_pipeline(&self.run.pipeline, &state).await?;

@@ -1,12 +1,15 @@
 //! The lost-data alarm.
 //!
-//! Each run ends by looking in the database for the receipt of the run before, and writing its own.
-//! A receipt stands for all that was committed before it, by built-in steps or by the user's own commands.
+//! Each run ends by looking in the database for the receipt of the run before and those of its own steps,
+//! and writing one more. That stands for all that was committed before it, by built-in steps or by the
+//! user's own commands. If it cannot be written, the next run looks for the steps' receipts instead.
 
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
+
 use crate::base::{Location, clock, redact};
-use crate::db::receipts::Receipt;
+use crate::db::receipts::{self, Receipt};
 use crate::db::{Database, DatabaseError, Result};
 use crate::ledger::{KnownReceipt, Run};
 use crate::notify::notices;
@@ -14,15 +17,29 @@ use crate::notify::notices;
 /// Short, because another pipeline's long load must not hold up this one's summary.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// The most receipts that are handed to the next run.
+const MAX_RECEIPTS: usize = 100;
 
-pub struct ReceiptCheck {
-    pub finding: ReceiptFinding,
-    /// The receipt for the next run to look for.
-    pub next_receipt: Option<KnownReceipt>,
+/// What a check leaves for the ledger to store.
+pub struct Handover {
+    /// The receipts for the next run to look for.
+    pub receipts: Vec<KnownReceipt>,
+    /// The expired runs whose receipts are gone from the database.
+    pub deleted_runs: Vec<String>,
+}
+
+impl Handover {
+    pub fn of(mut receipts: Vec<KnownReceipt>) -> Self {
+        // The oldest show a rollback that has happened already, and the newest one that is to come.
+        if let Some(excess) = receipts.len().checked_sub(MAX_RECEIPTS) {
+            receipts.drain(MAX_RECEIPTS / 2..MAX_RECEIPTS / 2 + excess);
+        }
+        Self { receipts, deleted_runs: Vec::new() }
+    }
 }
 
 pub enum ReceiptFinding {
-    /// The receipt is there, or there was none to look for.
+    /// Every receipt is there, or there was none to look for.
     Intact,
     /// The database that the receipt was written to no longer holds it.
     Lost(KnownReceipt),
@@ -35,12 +52,13 @@ pub enum ReceiptFinding {
 }
 
 impl ReceiptFinding {
-    fn missing(receipt: KnownReceipt, location: &Location) -> Self {
+    fn of(missing: Vec<KnownReceipt>, location: &Location) -> Self {
         let now = location.to_string();
-        if receipt.database == now {
-            Self::Lost(receipt)
-        } else {
-            Self::OtherDatabase { before: receipt.database, now }
+        let (lost, elsewhere): (Vec<_>, Vec<_>) = missing.into_iter().partition(|known| known.database == now);
+        match (lost.into_iter().next(), elsewhere.into_iter().next()) {
+            (Some(oldest), _) => Self::Lost(oldest),
+            (None, Some(known)) => Self::OtherDatabase { before: known.database, now },
+            (None, None) => Self::Intact,
         }
     }
 
@@ -66,54 +84,62 @@ impl ReceiptFinding {
     }
 }
 
-/// Looks for the `known` receipt and writes that of `run`. Receipts from before `oldest_run_id` are pruned.
-pub async fn check(location: &Location, run: &Run, known: Option<KnownReceipt>, oldest_run_id: i64) -> ReceiptCheck {
-    let error = match tokio::time::timeout(TIMEOUT, try_check(location, run, known.clone(), oldest_run_id)).await {
+/// Looks for the `known` receipts, writes one that ends `run`, and deletes those of the `expired` runs.
+pub async fn check(
+    location: &Location,
+    run: &Run,
+    known: &[KnownReceipt],
+    expired: Vec<String>,
+) -> (ReceiptFinding, Handover) {
+    let error = match tokio::time::timeout(TIMEOUT, try_check(location, run, known, expired)).await {
         Ok(Ok(check)) => return check,
         Ok(Err(error)) => error,
         Err(_) => DatabaseError::transient("no answer in time"),
     };
-    ReceiptCheck { finding: ReceiptFinding::CheckFailed(error), next_receipt: known }
+    (ReceiptFinding::CheckFailed(error), Handover::of(known.to_vec()))
 }
 
 async fn try_check(
     location: &Location,
     run: &Run,
-    known: Option<KnownReceipt>,
-    oldest_run_id: i64,
-) -> Result<ReceiptCheck> {
+    known: &[KnownReceipt],
+    mut expired: Vec<String>,
+) -> Result<(ReceiptFinding, Handover)> {
     // Opening a missing SQLite file would create it, and a pipeline that never uses the database should get none.
     if location.file().is_some_and(|path| !path.exists()) {
-        let finding = known.map_or(ReceiptFinding::Intact, |known| ReceiptFinding::missing(known, location));
-        return Ok(ReceiptCheck { finding, next_receipt: None });
+        let handover = Handover { receipts: Vec::new(), deleted_runs: expired };
+        return Ok((ReceiptFinding::of(known.to_vec(), location), handover));
     }
     let mut database = Database::open(location, LOCK_TIMEOUT).await?;
-    let mut check = match known {
-        Some(known) if known.receipt.find::<()>(&mut database).await?.is_none() => {
-            ReceiptCheck { finding: ReceiptFinding::missing(known, location), next_receipt: None }
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for known in known.iter().cloned() {
+        match known.receipt.find::<IgnoredAny>(&mut database).await? {
+            Some(_) => found.push(known),
+            None => missing.push(known),
         }
-        found => ReceiptCheck { finding: ReceiptFinding::Intact, next_receipt: found },
-    };
-    // If etld dies before the ledger stores the new receipt, the next run looks for the old one. So that is not pruned.
-    let keep_from = check.next_receipt.as_ref().map_or(oldest_run_id, |old| old.receipt.run_id.min(oldest_run_id));
-    // The receipt of the whole run names no step.
-    let receipt = run.receipt("");
-    match write_receipt(&mut database, &receipt, keep_from).await {
-        Ok(()) => {
-            check.next_receipt =
-                Some(KnownReceipt { receipt, database: location.to_string(), written_at: clock::now() });
-        }
-        Err(error) => tracing::warn!("this run left no receipt, so a loss of its data would go unnoticed: {error}"),
     }
+    // If etld dies before the ledger stores the new receipt, the old ones are looked for again. So they stay.
+    expired.retain(|uid| !found.iter().any(|known| known.receipt.run == *uid));
+    // A run that is resumed ends more than once, and each end must stand for what came before it.
+    let receipt = run.receipt(&format!("(end {})", uuid::Uuid::new_v4().simple()));
+    let handover = match write_receipt(&mut database, &receipt, &expired).await {
+        Ok(()) => {
+            let written = KnownReceipt { receipt, database: location.to_string(), written_at: clock::now() };
+            Handover { receipts: vec![written], deleted_runs: expired }
+        }
+        Err(error) => {
+            tracing::warn!(
+                "this run left no receipt, so a loss of what its commands wrote would go unnoticed: {error}"
+            );
+            Handover::of(found)
+        }
+    };
     database.close().await;
-    Ok(check)
+    Ok((ReceiptFinding::of(missing, location), handover))
 }
 
-/// Does nothing if the receipt is there already, as it is for a resumed run.
-async fn write_receipt(database: &mut Database, receipt: &Receipt, keep_from: i64) -> Result<()> {
-    if receipt.begin::<()>(database).await?.is_none() {
-        receipt.prune(database, keep_from).await?;
-        receipt.commit(database, &()).await?;
-    }
-    Ok(())
+async fn write_receipt(database: &mut Database, receipt: &Receipt, expired: &[String]) -> Result<()> {
+    database.begin().await?;
+    receipts::delete_runs(database, expired).await?;
+    receipt.commit(database, &()).await
 }

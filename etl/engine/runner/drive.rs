@@ -13,10 +13,10 @@ use tracing::{Instrument, Span};
 use super::Services;
 use super::begin::RunPlan;
 use super::decide::{self, NextAction};
-use crate::base::{redact, text};
+use crate::base::{clock, redact, text};
 use crate::db::{Fence, Result};
 use crate::engine::worker::{self, AttemptOutcome, IdleWorker, StepOutput, WorkerJob};
-use crate::ledger::{Lease, RunStatus, StepStatus};
+use crate::ledger::{KnownReceipt, Lease, RunStatus, StepStatus};
 use crate::step::AttemptSetup;
 
 const CANCEL_POLL: Duration = Duration::from_millis(250);
@@ -186,7 +186,7 @@ impl Driver<'_> {
         let attempt = run.steps[position].attempts;
         let setup = AttemptSetup {
             receipt: run.receipt(&definition.name),
-            values: run.detail.values.clone(),
+            values: run.values_for(&definition.name),
             attempt,
             previous_rows: self.plan.baselines.rows(&definition.name),
             timeout: definition.timeout,
@@ -275,6 +275,14 @@ impl Driver<'_> {
         }
     }
 
+    /// Records the receipt that the step has committed since it was last stored, if any.
+    fn note_receipt(&mut self, position: usize) {
+        if let Some(receipt) = self.outputs[position].borrow_mut().receipt.take() {
+            let database = self.services.settings.database.to_string();
+            self.plan.run.steps[position].receipt = Some(KnownReceipt { receipt, database, written_at: clock::now() });
+        }
+    }
+
     async fn poll_for_cancel(&mut self) {
         // A ledger that cannot be read now is reported by the next write.
         let requested = async { self.services.ledger.read().await?.cancel_requested(self.plan.run.id).await };
@@ -291,6 +299,7 @@ impl Driver<'_> {
         if changed.is_empty() {
             return Ok(());
         }
+        changed.iter().for_each(|position| self.note_receipt(*position));
         // Only the attachments of ended steps are stored: a step that is tried again makes its files again.
         let ended = changed.iter().filter(|position| {
             !matches!(self.plan.run.steps[**position].status, StepStatus::Running | StepStatus::Waiting)

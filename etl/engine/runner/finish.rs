@@ -1,12 +1,13 @@
 //! Ends a run: its status, its summary and the pipeline's state go into one transaction.
 
 use super::begin::{NotifyOverride, RunPlan};
-use super::{EndedRun, Services, data_loss, decide};
+use super::data_loss::{self, Handover};
+use super::{EndedRun, Services, decide, skipped_work};
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Message, Style, Weight};
 use crate::base::text;
 use crate::db::Result;
-use crate::ledger::{KnownReceipt, Lease, PipelineState, Queue, Run, RunStatus, Session, StepStatus, Trigger};
+use crate::ledger::{Lease, PipelineState, Queue, Run, RunStatus, Session, StepStatus, Trigger};
 use crate::notify::baselines::Baselines;
 use crate::notify::heartbeat::Ping;
 use crate::notify::policy;
@@ -23,8 +24,7 @@ struct RunEnding<'a> {
     services: &'a Services,
     plan: &'a RunPlan,
     summary: &'a Message,
-    /// The receipt that the next run looks for.
-    receipt: Option<KnownReceipt>,
+    handover: Handover,
     resumes_at_start: bool,
     now: Timestamp,
 }
@@ -38,11 +38,14 @@ struct SummaryDelivery {
 }
 
 pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Result<RecordedRun> {
-    let receipt = check_for_lost_data(services, &mut plan.run).await?;
+    let handover = check_for_lost_data(services, &mut plan.run).await?;
+    let read_owed = async || skipped_work::owed_warnings(&mut services.ledger.read().await?, &plan.run).await;
+    let owed = services.persist(read_owed).await?;
+    plan.run.detail.warnings.extend(owed);
 
     let now = clock::now();
     plan.run.ended_at = Some(now);
-    plan.baselines.observe(&mut plan.run, now);
+    plan.baselines.observe(&mut plan.run);
 
     let resumes_at_start = services.stop.is_cancelled() && can_resume_unasked(&plan);
     let mut summary = summary::of(&plan.run);
@@ -51,7 +54,7 @@ pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Re
         summary.buttons = vec![Button::resume(&plan.run).inline(), Button::Logs(plan.run.id).inline()];
     }
 
-    let ending = RunEnding { services, plan: &plan, summary: &summary, receipt, resumes_at_start, now };
+    let ending = RunEnding { services, plan: &plan, summary: &summary, handover, resumes_at_start, now };
     let delivery = services.persist(async || ending.commit(lease).await).await?;
     if !delivery.is_posted && services.outbox.is_logging() {
         log_held_back(&summary);
@@ -61,18 +64,21 @@ pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Re
     Ok(RecordedRun { ended: EndedRun { run: plan.run, summary: summary.scrubbed() }, ping })
 }
 
-/// Adds what the check finds to `run`, and returns the receipt for the next run to look for.
-async fn check_for_lost_data(services: &Services, run: &mut Run) -> Result<Option<KnownReceipt>> {
+/// Adds what the check finds to `run`, and returns what the next run needs for its own.
+async fn check_for_lost_data(services: &Services, run: &mut Run) -> Result<Handover> {
     let read = async || {
         let mut session = services.ledger.read().await?;
-        Ok((session.pipeline(&run.pipeline).await?.receipt, session.oldest_run_id(&run.pipeline).await?))
+        Ok((session.pipeline(&run.pipeline).await?.receipts, session.expired_runs(&run.pipeline).await?))
     };
-    let (known, oldest_run_id) = services.persist(read).await?;
-    let check = data_loss::check(&services.settings.database, run, known.clone(), oldest_run_id);
-    // A process that is stopping has no time to wait for the database. The next run looks for the same receipt.
-    let Some(checked) = services.stop.run_until_cancelled(check).await else { return Ok(known) };
-    checked.finding.add_to(run);
-    Ok(checked.next_receipt)
+    let (mut known, expired) = services.persist(read).await?;
+    known.extend(run.steps.iter().filter_map(|step| step.receipt.clone()));
+    let check = data_loss::check(&services.settings.database, run, &known, expired);
+    // A process that is stopping has no time to wait for the database. The next run looks for the same receipts.
+    let Some((finding, handover)) = services.stop.run_until_cancelled(check).await else {
+        return Ok(Handover::of(known));
+    };
+    finding.add_to(run);
+    Ok(handover)
 }
 
 /// Whether this is an interrupted run that the daemon started itself, with attempts left for each interrupted step.
@@ -138,11 +144,10 @@ impl RunEnding<'_> {
     }
 
     fn update_state(&self, state: &mut PipelineState) {
-        let run = &self.plan.run;
-        if run.is_full_success() {
-            state.last_success = state.last_success.max(Some(run.detail.values.slot.min(self.now)));
-        }
-        state.receipt = self.receipt.clone();
+        let RunPlan { run, pipeline, .. } = self.plan;
+        skipped_work::advance_last_success(state, pipeline, run, self.now);
+        skipped_work::record_owed(state, pipeline, run);
+        state.receipts = self.handover.receipts.clone();
         if self.resumes_at_start {
             state.unfinished = Some(run.id);
         }
@@ -151,6 +156,7 @@ impl RunEnding<'_> {
     async fn save_run(&self, session: &mut Session<'_>) -> Result<()> {
         let RunPlan { run, baselines, .. } = self.plan;
         session.update_run(run).await?;
+        session.forget_expired_runs(&run.pipeline, &self.handover.deleted_runs).await?;
         session.write_note(&Baselines::note(&run.pipeline), baselines).await?;
         // Each step was stored when it ended, but the baselines may have added a warning since.
         for (position, step) in run.steps.iter().enumerate() {

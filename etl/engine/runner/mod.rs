@@ -10,6 +10,7 @@ mod data_loss;
 mod decide;
 mod drive;
 mod finish;
+mod skipped_work;
 pub mod slots;
 
 use std::rc::Rc;

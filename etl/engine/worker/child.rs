@@ -10,6 +10,7 @@ use super::WorkerJob;
 use crate::base::os::{self, machine, tree};
 use crate::base::{StepError, logging, redact, text};
 use crate::config::Keys;
+use crate::db::receipts;
 use crate::step::{Context, Registry, StepEvent, StepResult};
 
 /// The exit code by which a worker says that it has killed any process that the step left.
@@ -31,20 +32,33 @@ pub fn main(registry: &Registry) -> ExitCode {
     };
     let emit_log = emit.clone();
     let emit_panic = emit.clone();
+    let emit_receipt = emit.clone();
     logging::init_forwarding(move |level, text| emit_log(StepEvent::Log { level: level.to_string(), text }));
     logging::hook_panics(move |cause| emit_panic(StepEvent::Panic(cause)));
+    receipts::observe(move |receipt| emit_receipt(StepEvent::Committed(receipt.clone())));
 
     let verdict = run(&job, registry, emit.clone());
     let _ = std::io::stdout().flush();
-    match tree::sweep(|_| false) {
-        0 => {}
-        left => emit(StepEvent::Warning(format!(
-            "killed {} that it left running; end the script with `wait`",
-            text::count(left, "background job")
-        ))),
-    }
+    // The verdict goes first, so that a timeout or a stop during the wait below cannot undo it.
     emit(StepEvent::Ended(verdict));
+    for warning in end_background_jobs() {
+        emit(StepEvent::Warning(warning));
+    }
     std::process::exit(SWEPT)
+}
+
+/// Ends whatever the step left running, and returns the warnings about it. A helper that follows its parent
+/// at once, as that of Python's `multiprocessing` does, earns none.
+fn end_background_jobs() -> Vec<String> {
+    // From 128 up, a code is a shell's way to say that the job was killed, as its script may have meant it to be.
+    let failed = tree::let_children_end().into_iter().filter(|code| (1..128).contains(code)).count();
+    let killed = tree::sweep(|_| false);
+    let jobs = |count: usize| text::count(count, "background job");
+    let faults = [
+        (failed > 0).then(|| format!("{} that it left running failed", jobs(failed))),
+        (killed > 0).then(|| format!("killed {} that it left running", jobs(killed))),
+    ];
+    faults.into_iter().flatten().map(|fault| format!("{fault}; end the script with `wait`")).collect()
 }
 
 fn run(job: &[u8], registry: &Registry, emit: impl Fn(StepEvent) + Send + Sync + 'static) -> StepResult {

@@ -8,6 +8,7 @@ use tokio::net::unix::pipe;
 
 use crate::base::message::Attachment;
 use crate::base::{redact, text};
+use crate::db::receipts::Receipt;
 use crate::step::{StepEvent, StepReport};
 
 const MAX_LINE_BYTES: usize = 8192;
@@ -21,6 +22,8 @@ pub struct StepOutput {
     pub report: StepReport,
     /// Those that the ledger does not hold yet.
     pub attachments: Vec<Attachment>,
+    /// That of its latest commit, if the ledger does not know of it yet.
+    pub receipt: Option<Receipt>,
     /// The newest lines, up to `MAX_KEPT_BYTES`.
     kept: VecDeque<String>,
     kept_bytes: usize,
@@ -85,6 +88,10 @@ impl StepOutput {
                     caption: redact::excerpt(&file.caption, 900),
                     ..file
                 });
+                None
+            }
+            StepEvent::Committed(receipt) => {
+                self.receipt = Some(receipt);
                 None
             }
             other => Some(other),
