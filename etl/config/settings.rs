@@ -8,6 +8,7 @@ use url::Url;
 
 use super::channels::{self, ChannelSettings, DEFAULT_CHANNEL};
 use super::declaration::{Key, KeySpec, declare_keys};
+use super::environment::variable;
 use super::file::{ConfigError, ConfigFile};
 use super::keys::{ConfigTable, KeyError, Keys};
 use super::values::{AtLeast, EnvAddress, EnvText, Named, TableArray};

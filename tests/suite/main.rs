@@ -8,6 +8,7 @@ pub mod support;
 
 mod architecture;
 mod channels;
+mod background_jobs;
 mod chat;
 mod commands;
 mod config;
@@ -19,6 +20,8 @@ mod demo;
 mod docker;
 mod docs;
 mod equities;
+mod gates;
+mod habits;
 mod init;
 mod journal;
 mod load;
