@@ -1,9 +1,9 @@
 //! Where a database is.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -21,14 +21,12 @@ impl Location {
                 "" | ":memory:" => Err("needs a file, as each step has its own connection; write sqlite:PATH".into()),
                 path => Ok(Self::Sqlite(dir.join(path).components().collect())),
             },
-            Some((scheme, _)) if scheme == "postgres" || scheme == "postgresql" => {
-                match PgConnectOptions::from_str(url) {
-                    Ok(_) => Ok(Self::Postgres(url.to_owned())),
-                    Err(error) => Err(format!(
-                        "is not a valid URL ({error}); write postgres://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded"
-                    )),
-                }
-            }
+            Some((scheme, _)) if scheme == "postgres" || scheme == "postgresql" => match postgres_options(url) {
+                Ok(_) => Ok(Self::Postgres(url.to_owned())),
+                Err(error) => Err(format!(
+                    "is not a valid URL ({error}); write postgres://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded"
+                )),
+            },
             _ => Err("is not a database URL; write sqlite:PATH or postgres://USER:PASSWORD@HOST/DATABASE".into()),
         }
     }
@@ -54,11 +52,20 @@ impl Location {
     }
 }
 
+/// Reads a PostgreSQL URL, with the `PG…` variables and the password file for what it leaves out.
+pub fn postgres_options(url: &str) -> Result<PgConnectOptions, sqlx::Error> {
+    let mut url = url::Url::parse(url).map_err(sqlx::Error::config)?;
+    // etld follows this one itself. sqlx would warn that it is ignored.
+    let pairs: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| name != "channel_binding").collect();
+    url.query_pairs_mut().clear().extend_pairs(pairs);
+    PgConnectOptions::from_url(&url)
+}
+
 /// Names the database without its credentials.
 impl std::fmt::Display for Location {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self::Postgres(url) = self else { return formatter.write_str(&self.url()) };
-        let options = PgConnectOptions::from_str(url).map_err(|_| std::fmt::Error)?;
+        let options = postgres_options(url).map_err(|_| std::fmt::Error)?;
         let database = options.get_database().unwrap_or(options.get_username());
         write!(formatter, "postgres://{}:{}/{database}", options.get_host(), options.get_port())
     }

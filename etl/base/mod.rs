@@ -4,7 +4,7 @@
 pub mod clock;
 pub mod faults;
 pub mod http;
-mod location;
+pub mod location;
 pub mod logging;
 pub mod message;
 pub mod os;

@@ -10,22 +10,40 @@ pub struct DatabaseError {
     headline: String,
     /// What follows the headline, such as PostgreSQL's DETAIL and HINT.
     details: Vec<String>,
+    /// What the user can do about it, where etld knows.
+    remedy: Option<String>,
+    sqlstate: Option<Box<str>>,
     transient: bool,
 }
 
 impl DatabaseError {
     pub(crate) fn permanent(cause: impl Into<String>) -> Self {
-        Self { headline: cause.into(), details: Vec::new(), transient: false }
+        Self { headline: cause.into(), details: Vec::new(), remedy: None, sqlstate: None, transient: false }
     }
 
     pub(crate) fn transient(cause: impl Into<String>) -> Self {
-        Self { headline: cause.into(), details: Vec::new(), transient: true }
+        Self { transient: true, ..Self::permanent(cause) }
     }
 
     /// Adds text that is shown after the headline, and is no part of it.
     pub(crate) fn with_detail(mut self, detail: impl Into<String>) -> Self {
         self.details.push(detail.into());
         self
+    }
+
+    /// Adds what the user can do about it, which is shown last.
+    pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    /// Takes the remedy out, for a caller that shows it apart.
+    pub(crate) fn take_remedy(&mut self) -> Option<String> {
+        self.remedy.take()
+    }
+
+    /// PostgreSQL's code for the error, if it came from the server.
+    pub(crate) fn sqlstate(&self) -> Option<&str> {
+        self.sqlstate.as_deref()
     }
 
     /// Whether the cause is a lock or a lost connection.
@@ -43,6 +61,13 @@ impl DatabaseError {
         Self { headline: format!("{activity}: {}", self.headline), ..self }
     }
 
+    pub(super) fn from_postgres(sqlstate: &str, message: &str, details: [Option<&str>; 2]) -> Self {
+        // A lost connection, a deadlock or serialisation failure, no free connection, a lock, a restart.
+        let transient = ["08", "40", "53300", "55P03", "57P"].iter().any(|class| sqlstate.starts_with(class));
+        let details = details.into_iter().flatten().map(String::from).collect();
+        Self { details, sqlstate: Some(sqlstate.into()), transient, ..Self::permanent(message) }
+    }
+
     fn from_sqlite(extended_code: i32, cause: String) -> Self {
         match extended_code & 0xff {
             SQLITE_BUSY | SQLITE_LOCKED => Self::transient(cause),
@@ -54,7 +79,7 @@ impl DatabaseError {
 impl std::fmt::Display for DatabaseError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(&self.headline)?;
-        self.details.iter().try_for_each(|detail| write!(formatter, "; {detail}"))
+        self.details.iter().chain(&self.remedy).try_for_each(|detail| write!(formatter, "; {detail}"))
     }
 }
 
@@ -68,16 +93,20 @@ impl From<sqlx::Error> for DatabaseError {
     fn from(error: sqlx::Error) -> Self {
         let sqlx::Error::Database(refusal) = &error else {
             let transient = matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed);
-            return Self { headline: text::causes(&error), details: Vec::new(), transient };
+            return Self { transient, ..Self::permanent(text::causes(&error)) };
         };
         let Some(postgres) = refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() else {
             let code = refusal.code().and_then(|code| code.parse().ok());
             return Self::from_sqlite(code.unwrap_or(0), refusal.message().to_owned());
         };
-        // A lost connection, a deadlock or serialisation failure, no free connection, a lock, a restart.
-        let transient = ["08", "40", "53300", "55P03", "57P"].iter().any(|class| postgres.code().starts_with(class));
-        let details = [postgres.detail(), postgres.hint()].into_iter().flatten().map(String::from).collect();
-        Self { headline: postgres.message().to_owned(), details, transient }
+        Self::from_postgres(postgres.code(), postgres.message(), [postgres.detail(), postgres.hint()])
+    }
+}
+
+/// A failure of the connection to the server.
+impl From<std::io::Error> for DatabaseError {
+    fn from(error: std::io::Error) -> Self {
+        sqlx::Error::Io(error).into()
     }
 }
 

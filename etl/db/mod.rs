@@ -14,7 +14,6 @@ pub mod write;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::postgres::PgConnection;
 use sqlx::sqlite::SqliteConnection;
 use sqlx::{AssertSqlSafe, Column, Connection, Either, Executor, Row as _};
 
@@ -34,7 +33,7 @@ pub struct Database {
 
 pub(crate) enum Backend {
     Sqlite(SqliteConnection),
-    Postgres(PgConnection),
+    Postgres(postgres::RelayedConnection),
 }
 
 /// What a statement from the user returned.

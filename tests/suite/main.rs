@@ -28,6 +28,7 @@ mod lost_data;
 mod metrics;
 mod operating;
 mod pid1;
+mod postgres;
 mod recovery;
 mod replicas;
 mod reports;

@@ -60,7 +60,7 @@ impl Cluster {
         self.set_mark("done");
         self.telegram.wait_for_message("✅ job");
         assert_eq!(self.turns().len(), turns, "{:?}", self.turns());
-        assert_eq!(self.number("SELECT count(*) FROM etld.runs WHERE pipeline = 'job'"), 1);
+        assert_eq!(self.number("SELECT count(*) FROM _etld_ledger.runs WHERE pipeline = 'job'"), 1);
     }
 
     /// Waits for a slot that is still to come, and checks all those up to it.
@@ -99,7 +99,7 @@ fn the_demo_runs_once_on_three_replicas_under_the_compose_override() {
     let cluster = Cluster::start(None, "SELECT 1");
     assert_contains(cluster.telegram.wait_for_message("Movers (invented prices)").first_line(), "✅ demo");
     assert_eq!(cluster.number("SELECT count(*) FROM bars"), 1510);
-    assert_eq!(cluster.number("SELECT count(*) FROM etld.runs"), 1);
+    assert_eq!(cluster.number("SELECT count(*) FROM _etld_ledger.runs"), 1);
     for replica in &cluster.replicas {
         assert_contains(&etld(replica, "history"), "demo");
         assert_lacks(&log_of(replica), "ERROR");
@@ -115,10 +115,11 @@ fn each_slot_runs_once_and_one_replica_at_a_time_sends_and_polls() {
         cluster.assert_each_slot_ran_once();
     }
     etld(&cluster.replicas[0], "pause");
-    let unsettled = "SELECT (SELECT count(*) FROM etld.outbox) + count(*) FROM etld.runs WHERE status = 'running'";
+    let unsettled =
+        "SELECT (SELECT count(*) FROM _etld_ledger.outbox) + count(*) FROM _etld_ledger.runs WHERE status = 'running'";
     wait_until("the last summary to be sent", || cluster.number(unsettled) == 0);
 
-    let ever_queued = cluster.number("SELECT last_value FROM etld.outbox_id_seq");
+    let ever_queued = cluster.number("SELECT last_value FROM _etld_ledger.outbox_id_seq");
     assert_eq!(cluster.telegram.messages().len(), ever_queued);
     assert!(cluster.count_messages("✅ tick") >= 3);
     assert_eq!(cluster.count_messages("/status"), 3);
@@ -164,8 +165,7 @@ fn a_frozen_replicas_locks_hold_nothing_up_and_on_waking_it_commits_nothing() {
     assert_taken_over_within(TAKEOVER, "pause", paused);
     cluster.telegram.wait_for_message("✅ job");
     // A row's xmin changes with any write, even of the same values.
-    let records =
-        "SELECT runs.xmin, steps.xmin, * FROM etld.runs JOIN etld.steps ON run_id = id WHERE pipeline = 'job'";
+    let records = "SELECT runs.xmin, steps.xmin, * FROM _etld_ledger.runs JOIN _etld_ledger.steps ON run_id = id WHERE pipeline = 'job'";
     let before = cluster.query(records);
 
     docker(&["unpause", frozen]);

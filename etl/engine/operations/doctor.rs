@@ -198,7 +198,10 @@ async fn check_database(findings: &mut Findings, role: DatabaseRole, location: &
             format!("a fresh process did not see a write to {location}"),
             "move it to a named volume or a local disk",
         ),
-        Err(error) => findings.problem(subject, &error, database_fix(location, &error)),
+        Err(mut error) => {
+            let fix = error.take_remedy().unwrap_or_else(|| database_fix(location, &error).to_owned());
+            findings.problem(subject, &error, fix);
+        }
     }
 }
 
@@ -209,12 +212,13 @@ async fn keeps_a_write(role: DatabaseRole, location: &Location, config: &Path) -
     }
     let token = uuid::Uuid::new_v4().to_string();
     let mut database = Database::open(location, LOCK_TIMEOUT).await?;
+    let table = probe_table(role, location);
     database.begin().await?;
-    database.ensure_table(PROBE_TABLE, "token TEXT").await?;
-    database.execute(&format!("INSERT INTO {PROBE_TABLE} VALUES ($1)"), &[(&token).into()]).await?;
+    database.ensure_table(&table, "token TEXT").await?;
+    database.execute(&format!("INSERT INTO {table} VALUES ($1)"), &[(&token).into()]).await?;
     database.commit().await?;
     let read = Role::Entry.command().arg("-c").arg(config).args(["doctor", "--read-back", role.name()]).output();
-    database.batch(&format!("DROP TABLE {PROBE_TABLE}")).await?;
+    database.batch(&format!("DROP TABLE {table}")).await?;
     database.close().await;
     Ok(read.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(&token)))
 }
@@ -222,10 +226,20 @@ async fn keeps_a_write(role: DatabaseRole, location: &Location, config: &Path) -
 /// What the other process of `keeps_a_write` does: it returns the tokens that it can see.
 pub async fn read_back(settings: &Settings, role: DatabaseRole) -> db::Result<String> {
     let mut database = Database::open(role.location(settings), LOCK_TIMEOUT).await?;
-    let tokens = database.query(&format!("SELECT token FROM {PROBE_TABLE}"), &[]).await?;
+    let table = probe_table(role, role.location(settings));
+    let tokens = database.query(&format!("SELECT token FROM {table}"), &[]).await?;
     Ok(tokens.iter().flatten().map(ToString::to_string).collect())
 }
 
+/// The ledger's role may have no other schema to write in than the ledger's.
+fn probe_table(role: DatabaseRole, location: &Location) -> String {
+    match role {
+        DatabaseRole::Ledger if location.is_postgres() => format!("{}.{PROBE_TABLE}", crate::ledger::POSTGRES_SCHEMA),
+        _ => PROBE_TABLE.to_owned(),
+    }
+}
+
+/// The likely remedy for an error that brings none of its own.
 fn database_fix(location: &Location, error: &DatabaseError) -> &'static str {
     let is_loopback = ["//localhost:", "//127.", "//[::1]"].iter().any(|host| location.to_string().contains(host));
     match location {

@@ -1,39 +1,14 @@
-//! Connects to PostgreSQL, and converts values to and from it.
+//! Converts values to and from PostgreSQL.
 
-use std::str::FromStr;
-use std::time::Duration;
-
+use chrono::{DateTime, TimeDelta, Utc};
 use sqlx::encode::IsNull;
 use sqlx::postgres::types::Oid;
-use sqlx::postgres::{
-    PgArgumentBuffer, PgArguments, PgConnectOptions, PgConnection, PgRow, PgTypeInfo, PgValueFormat, Postgres,
-};
+use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow, PgTypeInfo, PgValueFormat, Postgres};
 use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row, TypeInfo, ValueRef};
+use sqlx::{AssertSqlSafe, Row, TypeInfo, ValueRef};
 
-use super::{DatabaseError, Result};
 use crate::data::Value;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-
-pub async fn connect(url: &str, lock_timeout: Duration) -> Result<PgConnection> {
-    let connected = tokio::time::timeout(CONNECT_TIMEOUT, start_session(url, lock_timeout)).await;
-    connected.unwrap_or_else(|_| Err(DatabaseError::transient("no answer in time")))
-}
-
-async fn start_session(url: &str, lock_timeout: Duration) -> Result<PgConnection> {
-    let options = PgConnectOptions::from_str(url)?.application_name("etld").disable_statement_logging();
-    let mut connection = options.connect().await?;
-    // With `client_connection_check_interval`, which exists from PostgreSQL 14 on, the server ends
-    // the query of a step that was killed.
-    let settings = format!(
-        "SET lock_timeout = {}; SELECT set_config('client_connection_check_interval', '1000', false) \
-         WHERE current_setting('client_connection_check_interval', true) IS NOT NULL",
-        lock_timeout.as_millis().min(i32::MAX as u128)
-    );
-    connection.execute(sqlx::raw_sql(sqlx::AssertSqlSafe(settings))).await?;
-    Ok(connection)
-}
+use crate::db::{DatabaseError, Result};
 
 /// The value as PostgreSQL source, quoted so that it can only be a value.
 pub fn literal(value: &Value) -> String {
@@ -116,7 +91,10 @@ fn decode_cell(row: &PgRow, index: usize) -> Result<Value> {
         "BYTEA" => Value::Bytes(row.try_get(index)?),
         // `infinity` is a valid date that only text can show.
         "DATE" if as_text => row.try_get(index).map_or(Value::Text(text()?), Value::Date),
-        "TIMESTAMPTZ" if as_text => row.try_get(index).map_or(Value::Text(text()?), Value::Instant),
+        "TIMESTAMPTZ" if as_text => match row.try_get(index) {
+            Ok(instant) => Value::Instant(instant),
+            Err(_) => text().map(|text| in_local_mean_time(&text).map_or(Value::Text(text), Value::Instant))?,
+        },
         "DATE" => Value::Date(row.try_get(index)?),
         "TIMESTAMPTZ" => Value::Instant(row.try_get(index)?),
         "NUMERIC" if as_text => Value::Decimal(text()?),
@@ -127,4 +105,12 @@ fn decode_cell(row: &PgRow, index: usize) -> Result<Value> {
             return Err(DatabaseError::permanent(cause).with_detail("cast it, as in CAST(x AS TEXT)"));
         }
     })
+}
+
+/// Reads an instant from before its zone had a standard time. Its offset has seconds, as in `-03:06:28`.
+fn in_local_mean_time(text: &str) -> Option<DateTime<Utc>> {
+    let (to_the_minute, seconds) = text.rsplit_once(':')?;
+    let time = DateTime::parse_from_str(to_the_minute, "%Y-%m-%d %H:%M:%S%.f%:z").ok()?;
+    let seconds = TimeDelta::seconds(seconds.parse::<u8>().ok()?.into());
+    time.to_utc().checked_sub_signed(if text.contains('+') { seconds } else { -seconds })
 }
