@@ -5,18 +5,11 @@ services:
       context: .
       dockerfile: docker/Dockerfile
     restart: unless-stopped
-    # Naming .env outright would fail where there is none, so .env names itself.
-    env_file: ${ETLD_ENV_FILE:-.env.example}
-    # These also come from the shell, or from a .env that does not name itself.
-    environment:
-      - TELEGRAM_BOT_TOKEN
-      - TELEGRAM_BOT_TOKEN_FILE
-      - TELEGRAM_CHAT_ID
-      - TELEGRAM_API_URL
-      - DATABASE_URL
-      - TICKERS
-      - ETLD_LOG
-      - ETLD_LOG_FORMAT
+    # A later file wins. An `environment` list would not do: a name in it that is not set blanks the files' value.
+    env_file:
+      - docker/inherited.env
+      # Naming .env outright would fail where there is none, so .env names itself.
+      - ${ETLD_ENV_FILE:-.env.example}
     volumes:
       - ${ETLD_PROJECT:-./examples/demo}:/project:ro
       # A named volume: SQLite is not safe in a folder shared with Windows or macOS.

@@ -36,7 +36,7 @@ pub use data::Value;
 pub use db::{Database, DatabaseError};
 pub use step::{Context, Registry, Step};
 
-use self::base::{logging, os, redact};
+use self::base::{http, logging, os, redact};
 use self::engine::worker;
 use self::frontends::bot::BotFrontend;
 use self::frontends::cli::{self, Plugins};
@@ -64,6 +64,7 @@ fn plugins(registry: Registry) -> Plugins {
 /// Call it first thing in `main`: etld starts the same binary again for the daemon and for each
 /// attempt, so whatever comes before it runs in all of them.
 pub fn main(registry: Registry) -> std::process::ExitCode {
+    os::name_service::keep_to_built_in_sources();
     redact::register_environment();
     let role = os::Role::current();
     if role == os::Role::Worker {
@@ -71,5 +72,8 @@ pub fn main(registry: Registry) -> std::process::ExitCode {
     }
     logging::init();
     logging::hook_panics(drop);
+    if role == os::Role::Supervised {
+        http::proxy::problems().iter().for_each(|problem| tracing::warn!("{problem}"));
+    }
     if role == os::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, plugins(registry)) }
 }

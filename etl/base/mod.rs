@@ -14,6 +14,7 @@ pub mod schedule;
 mod step_error;
 pub mod template;
 pub mod text;
+pub mod zone;
 
 pub use location::Location;
 pub use step_error::StepError;

@@ -4,28 +4,31 @@
 //! and one that a change repeats runs once.
 
 use chrono::{DateTime, NaiveDate, TimeDelta, Timelike};
-use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use serde::{Deserialize, Serialize};
 
 use super::clock::{self, Timestamp};
+use super::zone::Zone;
 
 pub const DEFAULT: &str = "5 0 * * *";
 /// Where [`Schedule::count`] gives up.
 pub const MOST_COUNTED: usize = 10_000;
 const MANUAL: &str = "manual";
+/// By how many minutes new rules for a zone may have moved a slot. Where two fit, the earlier comes
+/// first, as a slot that runs twice is better than one that never runs.
+const RULE_SHIFTS: [i64; 7] = [0, -60, 60, -30, 30, -120, 120];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "(String, Tz)", into = "(String, Tz)")]
+#[serde(try_from = "(String, Zone)", into = "(String, Zone)")]
 pub struct Schedule {
     expression: String,
     cron: Option<Cron>,
-    zone: Tz,
+    zone: Zone,
 }
 
 impl Schedule {
-    pub fn parse(expression: &str, zone: Tz) -> Result<Self, String> {
+    pub fn parse(expression: &str, zone: Zone) -> Result<Self, String> {
         let schedule = Self::read(expression, zone)?;
         if !schedule.is_manual() && schedule.after(clock::now()).is_none() {
             return Err(format!("\"{expression}\" never comes round; check that the day exists in that month"));
@@ -34,11 +37,13 @@ impl Schedule {
     }
 
     /// Checks the syntax only, so the result does not depend on the clock.
-    fn read(expression: &str, zone: Tz) -> Result<Self, String> {
+    fn read(expression: &str, zone: Zone) -> Result<Self, String> {
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ");
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
             .year(Year::Disallowed)
+            // Accepts `5/15` for `5-59/15`.
+            .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
         let cron = match expression.to_lowercase().as_str() {
@@ -60,7 +65,7 @@ impl Schedule {
         self.cron.is_none()
     }
 
-    pub fn zone(&self) -> Tz {
+    pub fn zone(&self) -> Zone {
         self.zone
     }
 
@@ -82,6 +87,19 @@ impl Schedule {
         self.at_or_before(instant - TimeDelta::nanoseconds(1))
     }
 
+    /// Where a stored `instant` lies under today's rules for the zone.
+    ///
+    /// A release with other rules may have stored a slot that is now an hour off. Taken as it is, it
+    /// would have the same local time run again, or another one left out. Only a slot is a whole
+    /// second: any other instant was read from the clock, and stays as it is.
+    pub fn under_current_rules(&self, instant: Timestamp) -> Timestamp {
+        if instant.nanosecond() != 0 {
+            return instant;
+        }
+        let mut candidates = RULE_SHIFTS.into_iter().map(|minutes| instant + TimeDelta::minutes(minutes));
+        candidates.find(|candidate| self.at_or_before(*candidate) == Some(*candidate)).unwrap_or(instant)
+    }
+
     pub fn slots_after(&self, instant: Timestamp) -> impl Iterator<Item = Timestamp> {
         std::iter::successors(self.after(instant), |slot| self.after(*slot))
     }
@@ -101,7 +119,7 @@ impl Schedule {
         start_of_day(self.zone, date)
     }
 
-    pub fn local(&self, instant: Timestamp) -> DateTime<Tz> {
+    pub fn local(&self, instant: Timestamp) -> DateTime<Zone> {
         instant.with_timezone(&self.zone)
     }
 
@@ -112,6 +130,29 @@ impl Schedule {
     pub fn fires_more_than_daily(&self) -> bool {
         let dates: Vec<NaiveDate> = self.slots_after(clock::now()).take(3).map(|slot| self.date_of(slot)).collect();
         dates.windows(2).any(|pair| pair[0] == pair[1])
+    }
+
+    /// Where another cron would read the expression differently: how etld reads it, and how to say the other.
+    pub fn ambiguities(&self) -> Vec<String> {
+        let fields: Vec<&str> = self.expression.split(' ').collect();
+        let [.., day, _month, weekday] = fields[..] else { return Vec::new() };
+        let mut notes = Vec::new();
+        if fields.len() == 6 {
+            notes.push("the first of six fields is the second; some crons take the last for a year instead".to_owned());
+        }
+        if cron_needs_both_days(day, weekday) {
+            notes.push(format!(
+                "it runs when either the day ({day}) or the weekday ({weekday}) matches; \
+                 Debian's cron and cronie need both here, which etld writes as +{weekday}"
+            ));
+        }
+        let mut steps = fields.iter().flat_map(|field| field.split(',')).filter_map(|part| part.split_once('/'));
+        if let Some((start, step)) = steps.find(|(start, _)| !start.is_empty() && !start.contains(['*', '-'])) {
+            notes.push(format!(
+                "{start}/{step} is every {step} from {start} on; some crons refuse it, or take it for {start} alone"
+            ));
+        }
+        notes
     }
 
     /// A slot with the offset of the schedule's zone.
@@ -142,39 +183,32 @@ impl std::fmt::Display for Schedule {
     }
 }
 
-impl TryFrom<(String, Tz)> for Schedule {
+impl TryFrom<(String, Zone)> for Schedule {
     type Error = String;
 
-    fn try_from((expression, zone): (String, Tz)) -> Result<Self, String> {
+    fn try_from((expression, zone): (String, Zone)) -> Result<Self, String> {
         Self::read(&expression, zone)
     }
 }
 
-impl From<Schedule> for (String, Tz) {
+impl From<Schedule> for (String, Zone) {
     fn from(schedule: Schedule) -> Self {
         (schedule.expression, schedule.zone)
     }
 }
 
-pub fn start_of_day(zone: Tz, date: NaiveDate) -> Timestamp {
+/// Whether Debian's cron and cronie need the day and the weekday both to match, where etld needs one of them.
+/// They do if either field starts with a star, as `*/2` does; etld does if the weekday starts with a `+`.
+pub fn cron_needs_both_days(day: &str, weekday: &str) -> bool {
+    let is_restricted = |field| !["*", "?"].contains(&field);
+    is_restricted(day)
+        && is_restricted(weekday)
+        && !weekday.starts_with('+')
+        && (day.starts_with('*') || weekday.starts_with('*'))
+}
+
+pub fn start_of_day(zone: Zone, date: NaiveDate) -> Timestamp {
     // Where the clocks change at midnight, a day may have no 00:00.
     let mut hours = (0..24).filter_map(|hour| date.and_hms_opt(hour, 0, 0)?.and_local_timezone(zone).earliest());
     hours.next().map_or(date.and_time(chrono::NaiveTime::MIN).and_utc(), |start| start.to_utc())
-}
-
-/// Reads an IANA zone name, in any letter case.
-pub fn parse_zone(name: &str) -> Result<Tz, String> {
-    let wanted = name.trim().replace(' ', "_");
-    let zones = chrono_tz::TZ_VARIANTS;
-    let known =
-        wanted.parse().ok().or_else(|| zones.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(&wanted)));
-    known.ok_or_else(|| {
-        let mut names = zones.iter().map(|zone| zone.name());
-        let city = format!("/{}", wanted.to_lowercase());
-        let by_city = names.clone().find(|zone| zone.to_lowercase().ends_with(&city));
-        match by_city.or_else(|| crate::base::text::closest(&wanted, &mut names)) {
-            Some(likely) => format!("\"{name}\" is not a time zone; did you mean \"{likely}\"?"),
-            None => format!("\"{name}\" is not a time zone; use a name such as \"America/Sao_Paulo\""),
-        }
-    })
 }

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -12,7 +11,8 @@ use super::declaration::{KeyShape, KeyValue};
 use super::keys::{ConfigTable, KeyError, Keys, as_text, parse_duration};
 use super::mismatch;
 use crate::base::template::Template;
-use crate::base::{schedule, text};
+use crate::base::text;
+use crate::base::zone::Zone;
 
 /// Lets keys be declared with `$type`, given its JSON Schema and how a value is read.
 /// The reader's error is the cause, to which the key's name and line are added.
@@ -71,7 +71,7 @@ key_type!(Template, {"type": "string"}, mismatch::deserialize);
 key_type!(ConfigTable, {"type": "object"}, mismatch::deserialize);
 key_type!(Value, {}, mismatch::deserialize);
 key_type!(Duration, {"type": "string", "pattern": "[0-9] *[A-Za-zµ]", "examples": ["30s", "5m", "1h 30m"]}, parse_duration);
-key_type!(Tz, {"type": "string"}, |value| schedule::parse_zone(&expand_text(value)?));
+key_type!(Zone, {"type": "string"}, |value| Zone::parse(&expand_text(value)?));
 key_type!(Url, {"type": "string"}, |value| match Url::parse(&expand_url(value)?) {
     Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
     _ => Err("is not a URL; write one that starts with https://".to_owned()),

@@ -5,7 +5,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::base::{clock, redact, text};
+use crate::base::{clock, text};
 use crate::data::Value;
 
 pub const MAX_ROWS: usize = 50_000;
@@ -138,7 +138,7 @@ fn text_style(size: u32) -> TextStyle<'static> {
 
 /// At most `length` characters of the user's text.
 fn truncated(label: &str, length: usize) -> String {
-    let label = redact::scrub(label).replace(char::is_control, " ");
+    let label = label.replace(char::is_control, " ");
     if label.chars().count() > length { label.chars().take(length - 1).chain(['…']).collect() } else { label }
 }
 

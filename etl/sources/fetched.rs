@@ -9,6 +9,7 @@ use super::cursor::Mark;
 use super::tally::Tally;
 use super::{History, Memo, Pending, Source};
 use crate::base::StepError;
+use crate::base::redact::identity::without_secrets;
 use crate::db::Database;
 use crate::db::write::Mode;
 use crate::formats::error::{Result, refuse};
@@ -36,9 +37,8 @@ pub struct Fetched {
 impl Fetched {
     /// `request` is everything that was asked, and `digest` stands for the bytes that came.
     pub fn new(pages: Pages, request: &str, digest: String, on_change: OnChange) -> Result<Self> {
-        let address =
-            format!("{} #{}", pages.name, &blake3::hash(crate::base::redact::scrub(request).as_bytes()).to_hex()[..12]);
-        let (address, pages) = (crate::base::redact::scrub(&address).into_owned(), Arc::new(pages));
+        let address = format!("{} #{}", pages.name, &blake3::hash(without_secrets(request).as_bytes()).to_hex()[..12]);
+        let (address, pages) = (without_secrets(&address).into_owned(), Arc::new(pages));
         let marks = pages.cursors.as_ref().map(|cursors| cursors.after(Chain::new(pages.clone()))).transpose()?;
         Ok(Self { pages, address, digest, on_change, marks: marks.unwrap_or_default() })
     }

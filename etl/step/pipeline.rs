@@ -5,12 +5,12 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Registry;
 use crate::base::schedule::{self, Schedule};
+use crate::base::zone::Zone;
 use crate::base::{redact, text};
 use crate::config::declaration::Key;
 use crate::config::values::{AtLeast, EnvAddress, TableArray};
@@ -25,7 +25,7 @@ declare_keys! {
         /// crontab's five fields, six with seconds first, @daily, or manual
         schedule: EnvAddress = schedule::DEFAULT;
         /// An IANA name, such as America/Sao_Paulo
-        timezone: Tz = "UTC";
+        timezone: Zone = "UTC";
         /// Which slots run after downtime
         catch_up: CatchUp = "latest";
         /// Also run once when a daemon first sees this pipeline

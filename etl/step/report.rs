@@ -59,9 +59,11 @@ impl StepReport {
             StepEvent::Note(line) => push_line(&mut self.notes, &line),
             StepEvent::Warning(line) => push_line(&mut self.warnings, &line),
             StepEvent::Table(ReportTable { title, table }) if self.sections.len() < MAX_SECTIONS => {
-                let (title, table) =
-                    (redact::excerpt(&title, MAX_LINE_BYTES), redact::excerpt(&table, MAX_SECTION_BYTES));
-                self.sections.push(ReportTable { title, table });
+                let mut table = redact::scrub_data(&table).into_owned();
+                if table.len() > MAX_SECTION_BYTES {
+                    table.replace_range(table.floor_char_boundary(MAX_SECTION_BYTES).., "…");
+                }
+                self.sections.push(ReportTable { title: redact::excerpt(&title, MAX_LINE_BYTES), table });
             }
             StepEvent::Table(_) => {}
             other => return Some(other),

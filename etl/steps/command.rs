@@ -79,9 +79,7 @@ fn read_env(keys: &mut Keys) -> Result<BTreeMap<String, Template>, KeyError> {
     let mut env = BTreeMap::new();
     for (name, value) in keys.get(key::env)?.unwrap_or_default() {
         let template = Template::try_from(config::as_text(&value)).map_err(|cause| keys.error(key::env.name, cause))?;
-        if redact::is_secret_name(&name) {
-            redact::register(&template.render(&|_| String::new()));
-        }
+        redact::register_variable(&name, &template.render(&|_| String::new()));
         env.insert(name, template);
     }
     Ok(env)

@@ -1,5 +1,8 @@
 //! `report`: adds a query's rows to the summary, as a table, a chart or a CSV file.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use super::sql::{self, Sql};
 use crate::base::message::{Attachment, table};
 use crate::base::template::Template;
@@ -52,9 +55,12 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
 impl Step for ReportStep {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
         let mut sheet = None::<CsvWriter>;
+        let mut masked_columns = BTreeSet::new();
         let add_to_sheet = |columns: &[String], row: &[Value]| {
             if self.attach && sheet.as_ref().is_none_or(|sheet| sheet.size() <= Attachment::MAX_BYTES) {
-                sheet.get_or_insert_with(|| CsvWriter::new(columns)).push(row);
+                let mut row = row.to_vec();
+                mask_secrets(columns, &mut row, &mut masked_columns);
+                sheet.get_or_insert_with(|| CsvWriter::new(columns)).push(&row);
             }
         };
         let mut rows = self
@@ -66,7 +72,13 @@ impl Step for ReportStep {
         if rows.total == 0 {
             return Ok(());
         }
+        rows.first.iter_mut().for_each(|row| mask_secrets(&rows.columns, row, &mut masked_columns));
+        if !masked_columns.is_empty() {
+            let columns = Vec::from_iter(masked_columns).join("`, `");
+            context.warn(format!("a secret in `{columns}` is shown as ***; the database still has it"));
+        }
         let title = self.title.as_ref().map_or(context.step_name().to_owned(), |title| context.render(title));
+        let title = redact::scrub(&title).into_owned();
         // The rows are right whatever becomes of their picture, so the step is not failed for it.
         let picture = self.chart.map(|kind| match rows.total > chart::MAX_ROWS as u64 {
             true => Err(format!("a chart has room for {} rows; select fewer", text::number(chart::MAX_ROWS))),
@@ -94,6 +106,18 @@ impl Step for ReportStep {
 
     fn default_retries(&self) -> u32 {
         super::SAFE_RETRIES
+    }
+}
+
+/// Masks the secrets in a row that is to leave the machine, and adds the columns that had one to `masked_columns`.
+fn mask_secrets(columns: &[String], row: &mut [Value], masked_columns: &mut BTreeSet<String>) {
+    for (column, value) in columns.iter().zip(row) {
+        if let Value::Text(text) = value
+            && let Cow::Owned(masked) = redact::scrub_data(text)
+        {
+            *text = masked;
+            masked_columns.insert(column.clone());
+        }
     }
 }
 
@@ -143,8 +167,9 @@ pub fn table_of(title: String, rows: &QueryResult, digits: Digits) -> ReportTabl
 }
 
 fn text(text: &str) -> String {
+    let text = redact::scrub_data(text);
     let cut = if text.len() > MAX_CELL_BYTES { "…" } else { "" };
-    redact::scrub_start(text, MAX_CELL_BYTES).replace(char::is_control, " ") + cut
+    text[..text.floor_char_boundary(MAX_CELL_BYTES)].replace(char::is_control, " ") + cut
 }
 
 /// Whether a column's numbers are names, such as years and ids, which get no thousands separator.

@@ -107,3 +107,22 @@ fn a_secret_variable_is_left_for_the_env_file() {
     sandbox.etld(&["run", "printenv"]).expect_code(0);
     assert_eq!(sandbox.read("seen"), "second\n");
 }
+
+#[test]
+fn where_crons_disagree_the_conversion_says_which_it_follows() {
+    let lines = [
+        ("CRON_TZ=Asia/Tokyo", "CRON_TZ sets the `timezone` of the jobs below, as under cronie"),
+        (r"@daily printf '\%s' 'a\\b' > one", r"\\ in the command has become \, as under Debian's cron"),
+        ("0 6 */2 * 3 true", "the + makes the day and the weekday both have to match"),
+        ("5/15 * * * * date", "5/15 is every 15 from 5 on"),
+        ("0 0 9 * * MON-FRI six.sh", "NOT CONVERTED: the schedule has more"),
+        ("0 30 9 * * sun six.sh", "NOT CONVERTED: the schedule has more"),
+        ("0 9 * * * 2030 six.sh", "NOT CONVERTED: the schedule has more"),
+    ];
+    let (sandbox, said) = convert(&lines.map(|(line, _)| line).join("\n"), &[]);
+    for (index, (_, note)) in lines.iter().enumerate() {
+        assert_contains(&said, &format!("line {}: {note}", index + 1));
+    }
+    sandbox.etld(&["run", "printf"]).expect_code(0);
+    assert_eq!(sandbox.read("one"), r"a\b");
+}

@@ -3,6 +3,7 @@
 //! With `ETLD_TEST_NO_REGISTRY=1` the base images are local stand-ins, and nothing is pulled.
 
 mod init;
+mod machines;
 
 use std::fs;
 use std::path::PathBuf;

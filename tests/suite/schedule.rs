@@ -104,3 +104,24 @@ fn more_pipelines_than_may_run_at_once_take_turns_and_each_runs_once() {
     wait_until("every pipeline has run", || sandbox.read("ran").lines().count() >= 130);
     assert_eq!(sandbox.read("ran").lines().collect::<std::collections::HashSet<_>>().len(), 130);
 }
+
+#[test]
+fn a_step_may_start_from_a_number() {
+    let found = slots("5/15 * * * *", "UTC", "2027-01-01T00:30:00Z", 3);
+    assert_eq!(found, ["2027-01-01T00:35:00Z", "2027-01-01T00:50:00Z", "2027-01-01T01:05:00Z"]);
+}
+
+#[test]
+fn a_schedule_on_which_crons_disagree_keeps_its_slots_and_validate_notes_it() {
+    let days = |schedule| slots(schedule, "UTC", "2027-01-04", 3).into_iter().map(|slot| slot[5..10].to_owned());
+    assert!(days("0 6 */2 * 3").eq(["01-05", "01-06", "01-07"]));
+    assert!(days("0 6 */2 * +3").eq(["01-13", "01-27", "02-03"]));
+
+    let validate = |schedule| project(schedule, "UTC").etld(&["validate"]).expect_code(0).stdout;
+    assert_contains(&validate("0 6 */2 * 3"), "need both here, which etld writes as +3");
+    assert_contains(&validate("5/15 * * * *"), "5/15 is every 15 from 5 on");
+    assert_contains(&validate("0 0 6 * * *"), "the first of six fields is the second");
+    for plain in ["0 6 */2 * +3", "*/15 6-18/2 1 * 3", "@daily", "manual"] {
+        assert!(!validate(plain).contains("note on"), "{plain}");
+    }
+}

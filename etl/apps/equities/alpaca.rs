@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 
 use chrono::{NaiveDate, NaiveTime, TimeDelta};
-use chrono_tz::America::New_York;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use url::Url;
@@ -11,6 +10,7 @@ use url::Url;
 use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, describe_body, endpoint};
 use crate::base::clock::{self, Timestamp};
 use crate::base::http::{self, Fetcher, Request};
+use crate::base::zone::Zone;
 
 /// When a day's bar is final, in New York: an hour after the close, as the free plan lags by 15 minutes.
 const FINAL_AT: NaiveTime = NaiveTime::from_hms_opt(17, 0, 0).unwrap();
@@ -101,14 +101,15 @@ fn refusal(status: u16, body: &[u8]) -> ProviderError {
 #[async_trait::async_trait]
 impl Provider for Alpaca {
     async fn quotes(&self, fetcher: &Fetcher, symbol: &str, from: NaiveDate) -> Result<Quotes, ProviderError> {
-        let now = clock::now().with_timezone(&New_York).naive_local();
+        let new_york = Zone::parse("America/New_York").map_err(ProviderError::Settings)?;
+        let now = clock::now().with_timezone(&new_york).naive_local();
         let last_finished = now.date() - TimeDelta::days(i64::from(now.time() < FINAL_AT));
         let rows = self.rows(fetcher, symbol, from, "split").await?;
         // `adj_close` is adjusted for dividends too, and a request takes only one adjustment.
         let adjusted = if rows.is_empty() { Vec::new() } else { self.rows(fetcher, symbol, from, "all").await? };
         let adjusted: HashMap<Timestamp, Option<f64>> = adjusted.into_iter().map(|row| (row.t, row.c)).collect();
         let bars = rows.iter().filter_map(|row| {
-            let date = row.t.with_timezone(&New_York).date_naive();
+            let date = row.t.with_timezone(&new_york).date_naive();
             if !(from..=last_finished).contains(&date) {
                 return None;
             }

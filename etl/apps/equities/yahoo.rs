@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Days, NaiveDate, NaiveTime, TimeDelta, Timelike};
-use chrono_tz::Tz;
 use reqwest::header::{HeaderValue, USER_AGENT};
 use serde::Deserialize;
 use url::Url;
@@ -12,6 +11,7 @@ use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, describe_body
 use crate::base::clock::{self, Timestamp};
 use crate::base::http::{self, FetchError, Fetcher, Request};
 use crate::base::template::percent_encode;
+use crate::base::zone::Zone;
 
 /// How long after a session's stated end its bar is final. That end leaves out closing auctions, such as B3's.
 const SETTLING: TimeDelta = TimeDelta::hours(1);
@@ -159,11 +159,8 @@ impl Series {
                 meta.data_granularity.as_deref().unwrap_or("an unknown length")
             ));
         }
-        let zone: Tz = meta
-            .exchange_timezone_name
-            .as_deref()
-            .and_then(|name| name.parse().ok())
-            .ok_or("Yahoo named no time zone for it")?;
+        let zone: Zone =
+            meta.exchange_timezone_name.as_deref().and_then(Zone::named).ok_or("Yahoo named no time zone for it")?;
         let quote = indicators.quote.first().ok_or("Yahoo sent dates and no prices")?;
         let adjusted = indicators.adjclose.first().map_or(&quote.close, |columns| &columns.adjclose);
         let columns = [&quote.open, &quote.high, &quote.low, &quote.close, adjusted, &quote.volume];
@@ -202,7 +199,7 @@ impl Series {
 impl SeriesMeta {
     /// The first date whose bar may still change. While a session is open, Yahoo includes its bar,
     /// unflagged, with the latest price as its close.
-    fn first_unfinished_date(&self, zone: Tz, now: Timestamp) -> NaiveDate {
+    fn first_unfinished_date(&self, zone: Zone, now: Timestamp) -> NaiveDate {
         let today = now.with_timezone(&zone).date_naive();
         let periods = self.current_trading_period.as_ref();
         let Some(end) = periods.and_then(|periods| DateTime::from_timestamp(periods.regular.end, 0)) else {
@@ -219,7 +216,7 @@ impl SeriesMeta {
 }
 
 /// The exchange's date for a timestamp. Some Brazilian bars are stamped 22:00 or 23:00 of the day before.
-fn date_of(stamp: i64, zone: Tz) -> Option<NaiveDate> {
+fn date_of(stamp: i64, zone: Zone) -> Option<NaiveDate> {
     let local = DateTime::from_timestamp(stamp, 0)?.with_timezone(&zone).naive_local();
     let is_early = local.hour() >= 22 && (local.minute(), local.second()) == (0, 0);
     if is_early { local.date().succ_opt() } else { Some(local.date()) }

@@ -1,7 +1,6 @@
 //! The journal's table in `etld.toml`, and its variables.
 
-use chrono_tz::Tz;
-
+use crate::base::zone::Zone;
 use crate::config::{self, AppConfig, ConfigError, Keys, Settings, declare_keys};
 use crate::notify::channels::telegram::{BotApi, TelegramChat};
 
@@ -17,7 +16,7 @@ declare_keys! {
 declare_keys! {
     mod key {
         /// An IANA name, such as America/Sao_Paulo
-        timezone: Tz = "UTC";
+        timezone: Zone = "UTC";
     }
 }
 
@@ -28,9 +27,9 @@ pub const CONFIG: AppConfig = AppConfig {
 };
 
 /// The zone in which times are shown.
-pub fn zone(settings: &Settings) -> Tz {
+pub fn zone(settings: &Settings) -> Zone {
     let table = settings.app_tables.get(CONFIG.table.name).and_then(|table| table.as_object());
-    table.and_then(|table| Keys::new(table, &settings.dir).get(key::timezone).ok()).unwrap_or(chrono_tz::UTC)
+    table.and_then(|table| Keys::new(table, &settings.dir).get(key::timezone).ok()).unwrap_or_default()
 }
 
 /// The journal's own bot and chat, each where it has one, and else the main ones.

@@ -1,12 +1,12 @@
 //! The journal read back: a day's entries, a chart, and a file for a doctor.
 
 use chrono::Days;
-use chrono_tz::Tz;
 
 use super::{EntryKind, Journal};
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Attachment, Message, Style, Weight};
 use crate::base::schedule;
+use crate::base::zone::Zone;
 use crate::data::Value;
 use crate::db::{DatabaseError, Result};
 use crate::formats::chart;
@@ -42,7 +42,7 @@ impl EntryRow {
 }
 
 impl Journal {
-    pub async fn today(&mut self, zone: Tz, now: Timestamp) -> Result<Message> {
+    pub async fn today(&mut self, zone: Zone, now: Timestamp) -> Result<Message> {
         let date = now.with_timezone(&zone).date_naive();
         let rows = self.entries(zone, schedule::start_of_day(zone, date)).await?;
         let mut message = Message::new(
@@ -55,7 +55,7 @@ impl Journal {
         Ok(message)
     }
 
-    pub async fn chart(&mut self, zone: Tz, now: Timestamp) -> Result<Option<Attachment>> {
+    pub async fn chart(&mut self, zone: Zone, now: Timestamp) -> Result<Option<Attachment>> {
         let readings = self
             .entries(zone, now - Days::new(CHART_DAYS))
             .await?
@@ -72,7 +72,7 @@ impl Journal {
         Ok(Some(Attachment { name: "blood-pressure.png".to_owned(), caption, bytes }))
     }
 
-    pub async fn export(&mut self, zone: Tz, now: Timestamp) -> Result<Option<Attachment>> {
+    pub async fn export(&mut self, zone: Zone, now: Timestamp) -> Result<Option<Attachment>> {
         let rows = self.entries(zone, Timestamp::UNIX_EPOCH).await?;
         if rows.is_empty() {
             return Ok(None);
@@ -89,7 +89,7 @@ impl Journal {
     }
 
     /// Oldest first.
-    async fn entries(&mut self, zone: Tz, since: Timestamp) -> Result<Vec<EntryRow>> {
+    async fn entries(&mut self, zone: Zone, since: Timestamp) -> Result<Vec<EntryRow>> {
         let sql = "SELECT taken_at, 'blood_pressure', systolic, diastolic, pulse, note FROM blood_pressure WHERE taken_at >= $1 \
                    UNION ALL SELECT taken_at, 'meals', NULL, NULL, NULL, caption FROM meals WHERE taken_at >= $1 \
                    UNION ALL SELECT taken_at, 'notes', NULL, NULL, NULL, note FROM notes WHERE taken_at >= $1 ORDER BY 1";

@@ -1,6 +1,7 @@
 //! The rules that every HTTP client in etld follows.
 
 mod fetch;
+pub mod proxy;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::text;
 const MAX_REDIRECTS: usize = 10;
 
 /// A client with timeouts, which sends no referer and follows redirects only within one origin.
+/// It goes through the [`proxy`] that the environment names.
 pub fn builder() -> ClientBuilder {
     // Bundled roots let the binary work in an image that has no certificates of its own.
     let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().filter_map(|root| Certificate::from_der(root).ok());

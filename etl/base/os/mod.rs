@@ -1,6 +1,7 @@
 //! Processes, signals and the machine: the Linux calls that several parts of etld share.
 
 pub mod machine;
+pub mod name_service;
 pub mod signals;
 pub mod tree;
 

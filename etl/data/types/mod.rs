@@ -24,7 +24,7 @@ pub struct Spelling {
     pub decimal: Option<Mark>,
     pub date_order: Option<DateOrder>,
     /// The zone of times written without one.
-    pub timezone: Option<chrono_tz::Tz>,
+    pub timezone: Option<crate::base::zone::Zone>,
     /// Words that mean "no value" in any column but text.
     pub nulls: Vec<String>,
 }

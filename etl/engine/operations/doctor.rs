@@ -8,10 +8,11 @@ use std::time::Duration;
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::json;
 
+use super::heartbeat_check::{self, HeartbeatCheck};
 use crate::base::message::{Markup, Message, Weight};
 use crate::base::os::Role;
 use crate::base::os::machine::{self, Mount};
-use crate::base::{Location, text};
+use crate::base::{Location, http, text};
 use crate::config::{self, Keys, Settings};
 use crate::db::{self, Database, DatabaseError};
 use crate::ledger::Ledger;
@@ -103,6 +104,7 @@ impl Findings {
 
 pub async fn examine(path: &Path, registry: &Registry) -> Vec<Finding> {
     let mut findings = Findings::default();
+    http::proxy::problems().iter().for_each(|problem| findings.split_problem_and_fix("proxy", problem));
     let project = Project::load(path, registry);
     match &project {
         Ok(project) => findings
@@ -117,6 +119,15 @@ pub async fn examine(path: &Path, registry: &Registry) -> Vec<Finding> {
     }
     if let Ok(project) = &project {
         check_steps(&mut findings, project, registry);
+        for (subject, check) in heartbeat_check::check_all(project).await {
+            match check {
+                HeartbeatCheck::Understood(text) => findings.ok(&subject, text),
+                HeartbeatCheck::UnknownService(remark) => {
+                    findings.add(Verdict::Note, &subject, remark.text, remark.fix)
+                }
+                HeartbeatCheck::Unreachable(remark) => findings.problem(&subject, remark.text, remark.fix),
+            }
+        }
     }
     check_telegram(&mut findings).await;
     findings.0

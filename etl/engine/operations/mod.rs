@@ -4,6 +4,7 @@ pub mod backfill;
 pub mod control;
 pub mod doctor;
 pub mod health;
+mod heartbeat_check;
 pub mod inspect;
 pub mod launch;
 

@@ -139,9 +139,11 @@ pub fn end_pause(state: &mut PipelineState, now: Timestamp) -> Vec<MissedSlots> 
 
 /// Whether a decision at `now` could start a run, so that the pipeline's lease is worth taking first.
 pub fn may_have_work(pipeline: &Pipeline, state: &PipelineState, now: Timestamp) -> bool {
-    match &state.accounted {
+    match SlotAccount::of(state) {
         _ if state.paused_at.is_some() => false,
-        Some((schedule, until)) => state.unfinished.is_some() || schedule.after(*until).is_some_and(|slot| slot <= now),
+        Some(slots) => {
+            state.unfinished.is_some() || slots.schedule.after(slots.accounted_until).is_some_and(|slot| slot <= now)
+        }
         None => pipeline.run_on_first_start,
     }
 }
@@ -155,7 +157,8 @@ struct SlotAccount {
 
 impl SlotAccount {
     fn of(state: &PipelineState) -> Option<Self> {
-        let (schedule, accounted_until) = state.accounted.clone()?;
+        let (schedule, stored) = state.accounted.clone()?;
+        let accounted_until = schedule.under_current_rules(stored);
         Some(Self { schedule, accounted_until, missed: Vec::new() })
     }
 

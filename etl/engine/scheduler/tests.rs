@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use super::*;
+use crate::base::zone::Zone;
 
 fn at(time: &str) -> Timestamp {
     format!("2030-01-01T{time}:00Z").parse().unwrap()
 }
 
 fn schedule(expression: &str) -> Schedule {
-    Schedule::parse(expression, chrono_tz::UTC).unwrap()
+    Schedule::parse(expression, Zone::utc()).unwrap()
 }
 
 struct Case {

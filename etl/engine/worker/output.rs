@@ -27,6 +27,7 @@ pub struct StepOutput {
     dropped_lines: u64,
     /// The end of what the current attempt printed.
     last_lines: VecDeque<String>,
+    private_key: redact::PrivateKeyLines,
     unsaved: bool,
 }
 
@@ -105,9 +106,18 @@ impl StepOutput {
     /// Takes in a printed line of `length` bytes. Of a line that is too long, `start` is only the beginning.
     fn absorb_line(&mut self, start: &[u8], length: usize) {
         let text = String::from_utf8_lossy(start);
+        // A count is read before anything is masked, as its digits may happen to spell a secret.
+        if text.contains("::rows ")
+            && let Some(rows @ StepEvent::Rows(_)) = directive(&printable(&text))
+        {
+            self.absorb(rows);
+            return;
+        }
         let limit = if length > MAX_LINE_BYTES { MAX_LINE_BYTES } else { usize::MAX };
         let mut line = printable(&redact::scrub_start(&text, limit));
-        if length > MAX_LINE_BYTES {
+        if self.private_key.is_secret(&line) {
+            line = redact::MASK.to_owned();
+        } else if length > MAX_LINE_BYTES {
             line.push_str(&format!("… (cut from {})", text::count(length, "byte")));
         }
         if let Some(event) = directive(&line) {

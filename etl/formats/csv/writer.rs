@@ -1,6 +1,5 @@
 //! Rows as a CSV file for a spreadsheet, in which text can never be taken for a formula.
 
-use crate::base::redact;
 use crate::data::Value;
 
 pub struct CsvWriter(Vec<u8>);
@@ -32,6 +31,6 @@ fn cell(value: &Value) -> String {
     let starts_formula = |text: &str| text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     let guard = |part: &str| if starts_formula(part) { format!("'{part}") } else { part.to_owned() };
     // Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
-    let guarded: String = redact::scrub(text).split_inclusive([';', '\n']).map(guard).collect();
+    let guarded: String = text.split_inclusive([';', '\n']).map(guard).collect();
     format!("\"{}\"", guarded.replace('"', "\"\""))
 }

@@ -102,7 +102,7 @@ impl UpdateContent {
 
     /// `None` for a command to another bot, as in `/status@other_bot`.
     fn read_text(text: String, username: &str) -> Option<Self> {
-        let mut words = text.split_whitespace().map(str::to_owned);
+        let mut words = text.split_whitespace().map(|word| redact::scrub(word).into_owned());
         let first = words.next().unwrap_or_default();
         let Some(command) = first.strip_prefix('/').filter(|name| name.starts_with(char::is_alphabetic)) else {
             return Some(Self::Text(text));
@@ -115,9 +115,9 @@ impl UpdateContent {
     }
 }
 
-/// Text that is fit to store: with no secret, and no NUL, which PostgreSQL refuses.
+/// Text with no NUL, which PostgreSQL refuses. It is not masked, as it may be an entry for the user's own tables.
 fn clean_text(value: &Value) -> Option<String> {
-    value.as_str().map(|text| redact::scrub(text).replace('\0', ""))
+    value.as_str().map(|text| text.replace('\0', ""))
 }
 
 /// The largest size of a message's photo, or else its document if that is an image.

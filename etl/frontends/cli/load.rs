@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Invocation, failed, print, print_json};
 use crate::base::schedule::{self, Schedule};
+use crate::base::zone::Zone;
 use crate::base::{Location, StepError, clock, logging, redact, text};
 use crate::config::{self, ConfigTable, Keys, Settings};
 use crate::db::receipts::Receipt;
@@ -159,7 +160,7 @@ impl LoadArgs {
 
 /// A stand-in for a run, as `etld load` has none.
 fn setup(database: Location) -> AttemptSetup {
-    let daily = Schedule::parse(schedule::DEFAULT, chrono_tz::UTC).expect("the default schedule");
+    let daily = Schedule::parse(schedule::DEFAULT, Zone::utc()).expect("the default schedule");
     AttemptSetup {
         receipt: Receipt { pipeline: String::new(), run_id: 0, run: String::new(), part: String::new() },
         values: runner::values_at(&daily, clock::now()),

@@ -16,6 +16,9 @@ pub(super) fn execute(invocation: &Invocation) -> Result<()> {
             format!("next run {}", pipeline.schedule.readable(slot, now))
         });
         print(format!("{}: {}, {when}", pipeline.name, text::count(pipeline.steps.len(), "step")));
+        for ambiguity in pipeline.schedule.ambiguities() {
+            print(format!("  note on its schedule: {ambiguity}"));
+        }
     }
     Ok(())
 }

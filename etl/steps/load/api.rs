@@ -216,7 +216,7 @@ fn fill(value: &Value, names: &[&str], value_of: &dyn Fn(&str) -> String) -> Res
                     .as_str()
                     .filter(|text| redact::is_secret_name(key) && text.len() >= redact::SHORTEST_PARAMETER)
                     .into_iter()
-                    .for_each(redact::register);
+                    .for_each(|text| redact::register_variable(key, text));
                 Ok((key.clone(), filled))
             });
             filled.collect::<Result<ConfigTable, String>>()?.into()
@@ -231,7 +231,8 @@ fn read_headers(keys: &mut Keys, names: &[&str]) -> Result<Vec<(HeaderName, Temp
         let template = Template::parse(&value, names).map_err(|cause| keys.error(key::headers.name, cause))?;
         if redact::is_secret_name(&name) {
             // Without its scheme, as in `Bearer …`.
-            template.render(&|_| String::new()).split_whitespace().last().into_iter().for_each(redact::register);
+            let value = template.render(&|_| String::new());
+            redact::register_variable(&name, value.split_whitespace().last().unwrap_or_default());
         }
         Ok((
             HeaderName::try_from(&name)

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use self::origin::Origin;
 pub use self::origin::StandardInput;
+use crate::base::zone::Zone;
 use crate::base::{StepError, text};
 use crate::config::declaration::{KeyShape, KeyValue};
 use crate::config::values::Named;
@@ -45,7 +46,7 @@ declare_keys! {
         /// Default: from the values
         date_order: Option<DateOrder>;
         /// The zone of times that have no offset
-        timezone: Option<chrono_tz::Tz>;
+        timezone: Option<Zone>;
     }
 }
 

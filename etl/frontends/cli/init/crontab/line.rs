@@ -1,5 +1,9 @@
 //! Takes one line of a crontab apart, by the rules of crontab(5).
 
+use crate::base::schedule::cron_needs_both_days;
+
+const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+
 pub enum Line<'a> {
     Blank,
     Comment,
@@ -45,6 +49,19 @@ pub fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 
+/// Whether the word after five fields is a sixth, such as `*`, `2030`, `MON-FRI` or `5L`, and no command.
+pub fn is_schedule_field(word: &str) -> bool {
+    let word = word.to_lowercase();
+    let mut parts = word.split(['*', '/', ',', '-', '?', '#']);
+    // A path such as `/sun` is made of the same parts.
+    let is_path = word.starts_with('/') && word.contains(char::is_alphabetic);
+    !is_path
+        && parts.all(|part| {
+            let part = part.strip_suffix('l').unwrap_or(part);
+            WEEKDAYS.contains(&part) || part.chars().all(|c| c.is_ascii_digit())
+        })
+}
+
 fn unquote(text: &str) -> &str {
     ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
 }
@@ -52,11 +69,7 @@ fn unquote(text: &str) -> &str {
 fn schedule(fields: &[&str]) -> String {
     match *fields {
         [nickname] => nickname.to_lowercase(),
-        // Cron needs both the day and the weekday to match if either field starts with a star, as `*/2`
-        // does. etld's schedules need only one of them, unless the weekday has a `+`.
-        [minute, hour, day, month, weekday]
-            if day != "*" && weekday != "*" && (day.starts_with('*') || weekday.starts_with('*')) =>
-        {
+        [minute, hour, day, month, weekday] if cron_needs_both_days(day, weekday) => {
             format!("{minute} {hour} {day} {month} +{weekday}")
         }
         _ => fields.join(" "),
@@ -73,6 +86,8 @@ pub fn script(command: &str) -> Result<String, &'static str> {
             '%' => parts.push(std::mem::take(&mut part)),
             '\\' => match characters.next() {
                 Some('%') => part.push('%'),
+                // As Debian's cron does in the command, though not in its input.
+                Some('\\') if parts.is_empty() => part.push('\\'),
                 other => part.extend(['\\'].into_iter().chain(other)),
             },
             _ => part.push(character),

@@ -7,11 +7,10 @@ mod line;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use chrono_tz::Tz;
-
 use self::line::{Line, first_word};
-use crate::base::schedule::{self, Schedule};
+use crate::base::schedule::Schedule;
 use crate::base::template::{self, Template};
+use crate::base::zone::Zone;
 use crate::base::{os, redact, text};
 use crate::config::{self, AppConfig};
 use crate::engine::operations::{OperationError, Result};
@@ -70,9 +69,9 @@ pub fn read(path: &Path, user_column: UserColumn, apps: &[AppConfig]) -> Result<
 }
 
 /// The zone that cron keeps to, if it runs on this machine.
-fn local_zone() -> Tz {
+fn local_zone() -> Zone {
     let name = config::variable("TZ").or_else(|| iana_time_zone::get_timezone().ok());
-    name.and_then(|name| schedule::parse_zone(&name).ok()).unwrap_or(Tz::UTC)
+    name.and_then(|name| Zone::parse(&name).ok()).unwrap_or_default()
 }
 
 #[derive(Default)]
@@ -81,7 +80,7 @@ struct Converter {
     has_users: bool,
     /// How the names of the variables that etld itself reads from `.env` begin.
     reserved_prefixes: Vec<String>,
-    local_zone: Tz,
+    local_zone: Zone,
     used_local_zone: bool,
     line_number: usize,
     /// The variables set so far, as the config is to spell them.
@@ -112,17 +111,19 @@ impl Converter {
         match name {
             "CRON_TZ" => {
                 self.cron_zone = if value.is_empty() { None } else { Some(value.to_owned()) };
-                return;
+                return self.note(
+                    "CRON_TZ sets the `timezone` of the jobs below, as under cronie; \
+                     Debian's and Ubuntu's cron ignore it, and ran them in the machine's zone",
+                );
             }
             "MAILTO" | "MAILFROM" | "CONTENT_TYPE" | "CONTENT_TRANSFER_ENCODING" => {
                 return self.note(&format!("{name} is not used: etld sends no mail, and reports on Telegram"));
             }
             "RANDOM_DELAY" => return self.note("RANDOM_DELAY is not used: jobs start on time"),
-            "TZ" => self.note("TZ reaches the commands, and does not move their schedules; CRON_TZ does that"),
+            "TZ" => self.note("TZ reaches the commands, and does not move their schedules; `timezone` does that"),
             _ => {}
         }
-        let has_password = url::Url::parse(value).is_ok_and(|url| url.password().is_some());
-        let spelling = if redact::is_secret_name(name) || has_password || has_placeholder(value) {
+        let spelling = if redact::holds_secret(name, value) || has_placeholder(value) {
             // In `.env`, a name that etld itself reads, or that the crontab has set before, would clash.
             let is_taken = self.reserved_prefixes.iter().any(|prefix| name.starts_with(prefix))
                 || self.moved_to_env_file.contains(name);
@@ -138,7 +139,7 @@ impl Converter {
     }
 
     fn add_job(&mut self, schedule: &str, rest: &str) -> std::result::Result<(), String> {
-        let zone = self.cron_zone.as_deref().map_or(Ok(self.local_zone), schedule::parse_zone);
+        let zone = self.cron_zone.as_deref().map_or(Ok(self.local_zone), Zone::parse);
         let zone = zone.map_err(|cause| format!("CRON_TZ {cause}"))?;
         let at_boot = schedule == "@reboot";
         let schedule = if at_boot { "manual" } else { schedule };
@@ -149,10 +150,12 @@ impl Converter {
                 if self.has_users { "a user " } else { "" }
             ));
         }
-        Schedule::parse(schedule, zone)?;
-        if first_word(rest).0.chars().all(|c| c.is_ascii_digit() || "*/,-?".contains(c)) {
-            return Err("the schedule has more than cron's five fields".to_owned());
+        if line::is_schedule_field(first_word(rest).0) {
+            return Err("the schedule has more than cron's five fields, and crons disagree on whether \
+                        it starts with seconds or ends with a year; in etld.toml, six fields start with seconds"
+                .to_owned());
         }
+        let ambiguities = Schedule::parse(schedule, zone)?.ambiguities();
         if user.contains(['/', '=']) {
             return Err("it names no user, where the other jobs do".to_owned());
         }
@@ -163,6 +166,16 @@ impl Converter {
 
         let name = self.name_for(command);
         self.note_user(&name, user, command);
+        ambiguities.iter().for_each(|ambiguity| self.note(ambiguity));
+        if schedule.contains('+') {
+            self.note(
+                "the + makes the day and the weekday both have to match, as under Debian's cron and cronie; \
+                 without it either is enough, as under some other crons",
+            );
+        }
+        if command.contains(r"\\") {
+            self.note(r"\\ in the command has become \, as under Debian's cron; cronie and BusyBox keep both");
+        }
         if script.contains('\n') {
             self.note("what follows the first % is the command's input, as under cron; a percent sign is written \\%");
         }
@@ -188,7 +201,7 @@ impl Converter {
         }
     }
 
-    fn write_pipeline(&mut self, name: &str, schedule: &str, zone: Tz, script: &str) {
+    fn write_pipeline(&mut self, name: &str, schedule: &str, zone: Zone, script: &str) {
         let quoted = |text: &str| toml::Value::from(text).to_string();
         // `run` is written as an array: etld runs a string under -e and pipefail, and cron sets neither.
         let shell = quoted(self.env.get("SHELL").map_or("/bin/sh", String::as_str));
