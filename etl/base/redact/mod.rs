@@ -98,7 +98,7 @@ pub fn scrub_start(text: &str, limit: usize) -> Cow<'_, str> {
         find_known(text, found);
         shapes::find(text, found);
     };
-    mask(text, spellings::find_in_each(text, &find), limit)
+    mask(text, spellings::find_in_each(text, find), limit)
 }
 
 /// `text`, scrubbed and then cut to about `limit` bytes, saying how much is left out.
@@ -124,5 +124,5 @@ pub fn scrub_data(text: &str) -> Cow<'_, str> {
         found.extend(known.into_iter().filter(is_whole));
         found.extend(urls::all(text).filter_map(|url| url.password()));
     };
-    mask(text, spellings::find_in_each(text, &find), text.len())
+    mask(text, spellings::find_in_each(text, find), text.len())
 }

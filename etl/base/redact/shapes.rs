@@ -57,10 +57,11 @@ fn find_in_url(text: &str, url: FoundUrl, found: &mut Vec<Span>) {
         }
     }
     let path = urls::without_punctuation(url.text.split(['?', '\\']).next().unwrap_or_default());
-    if let Some(start) = WEBHOOKS.iter().find_map(|webhook| Some(path.find(webhook)? + webhook.len()))
-        && path.len() - start >= SHORTEST_WEBHOOK_PATH
+    if let Some(webhook) = WEBHOOKS.into_iter().find(|webhook| path.contains(webhook))
+        && let Some((_, secret)) = path.split_once(webhook)
+        && secret.len() >= SHORTEST_WEBHOOK_PATH
     {
-        found.extend(url.span(start..path.len()));
+        found.extend(url.span(path.len() - secret.len()..path.len()));
     }
 }
 

@@ -8,27 +8,33 @@ use console::AnsiCodeIterator;
 
 use super::spans::Span;
 
-/// Two, for JSON in a URL, or a coloured URL.
+/// Two, for JSON in a URL, or a URL in another.
 const MOST_LAYERS: usize = 2;
+
+/// Adds the secrets that it sees in a text to a list.
+type Find = fn(&str, &mut Vec<Span>);
 
 /// Reads the escape that a text starts with: its length, and the character that it stands for, if any.
 type ReadEscape = fn(&str) -> Option<(usize, Option<char>)>;
 
 /// Each with the byte that its escapes start with.
-const ENCODINGS: [(u8, ReadEscape); 3] = [(0x1b, colour_code), (b'%', percent_escape), (b'\\', json_escape)];
+const ENCODINGS: [(u8, ReadEscape); 2] = [(b'%', percent_escape), (b'\\', json_escape)];
 
 /// Where in `text` the function `find` finds something, as it is written or once it is decoded.
-pub fn find_in_each(text: &str, find: &dyn Fn(&str, &mut Vec<Span>)) -> Vec<Span> {
-    find_through(MOST_LAYERS, text, find)
+pub fn find_in_each(text: &str, find: Find) -> Vec<Span> {
+    // Colours are put on last, so they come off first.
+    match Decoded::new(text, 0x1b, colour_code) {
+        Some(plain) => plain.search(MOST_LAYERS, find).collect(),
+        None => find_through(MOST_LAYERS, text, find),
+    }
 }
 
-fn find_through(layers: usize, text: &str, find: &dyn Fn(&str, &mut Vec<Span>)) -> Vec<Span> {
+fn find_through(layers: usize, text: &str, find: Find) -> Vec<Span> {
     let mut found = Vec::new();
     find(text, &mut found);
     if layers > 0 {
         for decoded in ENCODINGS.into_iter().filter_map(|(mark, read)| Decoded::new(text, mark, read)) {
-            let spans = find_through(layers - 1, &decoded.text, find);
-            found.extend(spans.into_iter().map(|span| decoded.origin(span.start)..decoded.origin(span.end)));
+            found.extend(decoded.search(layers - 1, find));
         }
     }
     found
@@ -56,6 +62,11 @@ impl Decoded {
             }
         }
         (copied > 0).then(|| Self { text: decoded.text + &original[copied..], ..decoded })
+    }
+
+    /// Searches the decoded text, and gives the spans of the original.
+    fn search(&self, layers: usize, find: Find) -> impl Iterator<Item = Span> {
+        find_through(layers, &self.text, find).into_iter().map(|span| self.origin(span.start)..self.origin(span.end))
     }
 
     /// The place in the original that `at` in the decoded text comes from.
@@ -86,10 +97,17 @@ fn percent_escape(text: &str) -> Option<(usize, Option<char>)> {
 }
 
 fn json_escape(text: &str) -> Option<(usize, Option<char>)> {
-    // As in `\/`, `\u00e9`, and the two halves of `\ud83d\ude00`.
-    let lengths: &[usize] = if text.starts_with("\\u") { &[6, 12] } else { &[2] };
-    lengths.iter().find_map(|length| {
-        let character = serde_json::from_str(&format!("\"{}\"", text.get(..*length)?)).ok()?;
-        Some((*length, Some(character)))
-    })
+    let character = match text.as_bytes().get(1)? {
+        quoted @ (b'"' | b'\\' | b'/') => char::from(*quoted),
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        // `\u00e9`, or a character in two halves such as `\ud83d\ude00`.
+        _ => {
+            let half = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+            let character = char::decode_utf16([half(0)?].into_iter().chain(half(6))).next()?.ok()?;
+            return Some((6 * character.len_utf16(), Some(character)));
+        }
+    };
+    Some((2, Some(character)))
 }
