@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::names::{MIN_SECRET_BYTES, SHORTEST_PARAMETER, is_secret_name};
 use super::spans::{Span, mask};
-use super::urls;
+use super::{urls, variables};
 use crate::base::template::percent_encode;
 
 static LEFT_OUT: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -49,11 +49,7 @@ pub(super) fn leave_out_url_passwords(text: &str) {
 /// For a URL, or a connection string such as `host=db password=…`.
 pub(super) fn leave_out_connection_passwords(value: &str) {
     leave_out_url_passwords(value);
-    for (name, password) in value.split([' ', ';']).filter_map(|pair| pair.split_once('=')) {
-        if ["password", "pwd"].contains(&name.to_lowercase().as_str()) {
-            leave_out(password.trim_matches('\''));
-        }
-    }
+    variables::connection_passwords(value).for_each(leave_out);
 }
 
 fn url_passwords(text: &str) -> impl Iterator<Item = Span> {

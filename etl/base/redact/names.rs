@@ -52,6 +52,8 @@ fn is_setting(name: &str, value: &str) -> bool {
         [.., "WEBHOOK" | "SECRET", "URL" | "URI" | "ENDPOINT"] => false,
         [.., "URL" | "URI" | "ENDPOINT"] => true,
         _ if looks_random(value) => false,
+        // Not just a name, but `Basic …` or `user:password`.
+        [.., "HEADER" | "LOGIN" | "USER"] if value.contains([' ', ':', '=']) => false,
         [.., last] if is_in(SETTING_LAST_WORDS, last) => true,
         [first, ..] if is_in(SETTING_FIRST_WORDS, first) && is_amount => true,
         [.., kind, "KEY" | "KEYS"] if is_in(DATA_KEYS, kind) => is_plain_words,

@@ -91,7 +91,8 @@ fn a_setting_is_no_secret_and_a_weak_password_is_one() {
         assert!(!is_secret(setting), "{setting}");
     }
     let secrets = "DB_PASSWORD=admin PASSWORD_PROD=123456 API_KEY=123456 APCA_API_KEY_ID=invented-id AUTH=ana:hunter \
-                   WEBHOOK_URL=https://example.com/a PRIMARY_KEY=q7Lm2Xv9 AUTH_HEADER=q7Lm2Xv9Rt4Kp8Wz3Nc6 MAX_PASSWORD=hunter";
+                   WEBHOOK_URL=https://example.com/a PRIMARY_KEY=q7Lm2Xv9 AUTH_HEADER=q7Lm2Xv9Rt4Kp8Wz3Nc6 MAX_PASSWORD=hunter \
+                   AUTH_USER=ana:hunter ODBC=Server=db;Pwd=<hunter";
     for secret in secrets.split(' ') {
         assert!(is_secret(secret), "{secret}");
     }

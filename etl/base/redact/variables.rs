@@ -23,6 +23,7 @@ pub fn secrets_in(name: &str, value: &str) -> Vec<String> {
         Ok(json @ (Value::Object(_) | Value::Array(_))) => secrets.extend(secrets_in_json("", &json)),
         _ => {
             secrets.extend(secrets_by_shape(value));
+            secrets.extend(connection_passwords(value).map(str::to_owned));
             secrets.extend(secrets_in_url_paths(name, value));
         }
     }
@@ -58,6 +59,14 @@ fn secrets_by_shape(value: &str) -> Vec<String> {
         }
     }
     secrets
+}
+
+/// The passwords of a connection string such as `host=db password=…`. Unlike in a step's output, one
+/// that starts with `$` or `<` is no placeholder here.
+pub fn connection_passwords(value: &str) -> impl Iterator<Item = &str> {
+    let pairs = value.split([' ', ';']).filter_map(|pair| pair.split_once('='));
+    let passwords = pairs.filter(|(name, _)| ["password", "pwd"].contains(&name.to_lowercase().as_str()));
+    passwords.map(|(_, password)| password.trim_matches('\''))
 }
 
 /// The token that ends a webhook's address, whoever hosts it.
