@@ -71,5 +71,11 @@ pub fn main(registry: Registry) -> std::process::ExitCode {
     }
     logging::init();
     logging::hook_panics(drop);
-    if role == os::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, plugins(registry)) }
+    if role != os::Role::Entry {
+        logging::write_in_background();
+    }
+    let code =
+        if role == os::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, plugins(registry)) };
+    logging::flush();
+    code
 }

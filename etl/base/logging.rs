@@ -1,12 +1,14 @@
 //! One scrubbed line per event, on stderr and in the optional log file, and the panic hook.
 //!
 //! `ETLD_LOG` chooses the events; see [`LogFilter`]. A failed write is ignored, as a closed console
-//! must not end the process.
+//! must not end the process. The supervisor and what it runs write through a [`LogQueue`], so that a
+//! console that is not read does not stop them either.
 
 use std::fmt::Write as _;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
@@ -19,12 +21,17 @@ use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-use super::{clock, redact};
+use super::log_queue::LogQueue;
+use super::{clock, redact, text};
 
 const FILE_BYTES: usize = 5_000_000;
 const FILE_BACKUPS: usize = 3;
 
-static FILE: Mutex<Option<FileRotate<AppendCount>>> = Mutex::new(None);
+static CONSOLE: OnceLock<LogQueue> = OnceLock::new();
+
+static FILE: Mutex<Option<LogQueue>> = Mutex::new(None);
+
+static IS_JSON: OnceLock<bool> = OnceLock::new();
 
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
@@ -33,17 +40,59 @@ type Fields = Map<String, Value>;
 /// Logs to stderr as `ETLD_LOG` and `ETLD_LOG_FORMAT` say.
 pub fn init() {
     let format = std::env::var("ETLD_LOG_FORMAT").unwrap_or_default().to_lowercase();
-    let json = format == "json";
-    install(move |level, fields| {
-        let line = if json { json_line(level, fields) } else { text_line(level, fields) };
-        let write = || drop(std::io::stderr().write_all(line.as_bytes()));
-        BAR.get().map_or_else(write, |bar| bar.suspend(write));
-        if let Some(file) = FILE.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
-            let _ = file.write_all(line.as_bytes());
+    let _ = IS_JSON.set(format == "json");
+    install(|level, fields| {
+        let line = line(level, fields);
+        to_console(&line);
+        if let Some(file) = &*file_queue() {
+            file.push(&line);
         }
     });
     if !matches!(format.as_str(), "" | "text" | "json") {
         tracing::warn!("ETLD_LOG_FORMAT={format} is ignored; use text or json");
+    }
+}
+
+/// From here on a thread writes to the console. Call [`flush`] before the process exits.
+pub fn write_in_background() {
+    match LogQueue::start(write_console, gap_line) {
+        Ok(queue) => _ = CONSOLE.set(queue),
+        Err(error) => tracing::warn!("a log that is not read will hold etld up, as no thread could start: {error}"),
+    }
+}
+
+/// Writes whole lines to stderr, after all that was logged before.
+pub fn to_console(lines: &str) {
+    CONSOLE.get().map_or_else(|| write_console(lines), |queue| queue.push(lines));
+}
+
+/// Waits until what has been logged is written, except where it is stuck.
+pub fn flush() {
+    CONSOLE.get().into_iter().chain(&*file_queue()).for_each(LogQueue::flush);
+}
+
+/// Whether the console or the file is slow and behind. Whoever logs in bulk should then wait.
+pub fn is_backed_up() -> bool {
+    CONSOLE.get().into_iter().chain(&*file_queue()).any(LogQueue::is_backed_up)
+}
+
+fn write_console(lines: &str) {
+    let write = || {
+        let mut rest = lines.as_bytes();
+        while !rest.is_empty() {
+            match std::io::stderr().write(rest) {
+                Ok(written @ 1..) => rest = &rest[written..],
+                // Another program that shares the console may have made it non-blocking.
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                _ => return,
+            }
+        }
+    };
+    match BAR.get() {
+        Some(bar) => bar.suspend(write),
+        None => write(),
     }
 }
 
@@ -64,15 +113,36 @@ pub fn visible_bar() -> Option<&'static ProgressBar> {
 
 /// Also logs to `path` from here on, or stops doing so.
 pub fn set_file(path: Option<&Path>) -> std::io::Result<()> {
-    if let Some(path) = path {
-        // If the folder or the file cannot be made, `FileRotate` panics or drops the lines. So try both first.
-        std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-        std::fs::File::options().create(true).append(true).open(path)?;
+    let start = |path: &Path| {
+        let path = path.to_owned();
+        let mut file = None;
+        // Opening can hang as a write can, so it is left to the queue's thread too.
+        let write = move |lines: &str| {
+            if let Some(file) = file.get_or_insert_with(|| open_file(&path)) {
+                let _ = file.write_all(lines.as_bytes());
+            }
+        };
+        LogQueue::start(write, gap_line)
+    };
+    *file_queue() = path.map(start).transpose()?;
+    Ok(())
+}
+
+/// Says on the console why, if the file cannot be opened.
+fn open_file(path: &Path) -> Option<FileRotate<AppendCount>> {
+    // If the folder or the file cannot be made, `FileRotate` panics or drops the lines. So try both first.
+    let tried = std::fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| std::fs::File::options().create(true).append(true).open(path));
+    if let Err(error) = &tried {
+        to_console(&own_line(Level::ERROR, format!("log_file cannot be written: {error}")));
+        return None;
     }
     let limit = ContentLimit::BytesSurpassed(FILE_BYTES);
-    let file = path.map(|path| FileRotate::new(path, AppendCount::new(FILE_BACKUPS), limit, Compression::None, None));
-    *FILE.lock().unwrap_or_else(PoisonError::into_inner) = file;
-    Ok(())
+    Some(FileRotate::new(path, AppendCount::new(FILE_BACKUPS), limit, Compression::None, None))
+}
+
+fn file_queue() -> MutexGuard<'static, Option<LogQueue>> {
+    FILE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Logs each panic with its place and backtrace, then tells `observe` about it in a line.
@@ -81,6 +151,8 @@ pub fn hook_panics(observe: impl Fn(String) + Send + Sync + 'static) {
         let place = panic.location().map_or("an unknown place".to_owned(), ToString::to_string);
         let cause = format!("panicked at {place}: {}", panic.payload_as_str().unwrap_or("no message"));
         tracing::error!("{cause}\nbacktrace:\n{}", std::backtrace::Backtrace::force_capture());
+        // The panic may be about to end the process.
+        flush();
         observe(cause);
     }));
 }
@@ -176,6 +248,19 @@ impl Visit for ScrubbedFields {
 
 fn timestamp() -> String {
     clock::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+}
+
+fn line(level: Level, fields: Fields) -> String {
+    if IS_JSON.get() == Some(&true) { json_line(level, fields) } else { text_line(level, fields) }
+}
+
+/// A line about the log itself, which is no event.
+fn own_line(level: Level, message: String) -> String {
+    line(level, Fields::from_iter([("message".into(), message.into())]))
+}
+
+fn gap_line(dropped: u64) -> String {
+    own_line(Level::WARN, format!("dropped {} here, as this log was not being read", text::count(dropped, "line")))
 }
 
 fn json_line(level: Level, fields: Fields) -> String {

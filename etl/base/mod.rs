@@ -5,6 +5,7 @@ pub mod clock;
 pub mod faults;
 pub mod http;
 mod location;
+mod log_queue;
 pub mod logging;
 pub mod message;
 pub mod os;

@@ -53,25 +53,30 @@ impl ConfigFile {
     /// Reads the top-level table with `read`.
     pub fn interpret<T>(&self, read: impl FnOnce(&mut Keys) -> Result<T, KeyError>) -> Result<T, ConfigError> {
         let keys = Keys::new(&self.root, &self.dir);
-        keys.read_all(read).map_err(|error| self.error_at(self.offset_of(&error.place), &error.to_string()))
+        keys.read_all(read).map_err(|error| self.placer()(&error))
     }
 
-    /// Where the deepest part of `place` that exists is written.
-    fn offset_of(&self, place: &[String]) -> Option<usize> {
-        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut offset) = (&root, None);
-        for part in place {
-            let by_position = part.parse::<usize>().ok().and_then(|index| value.get(index));
-            let Some(next) = by_position.or_else(|| value.get(part.as_str())) else { break };
-            (value, offset) = (next.get_ref(), Some(next.span().start));
-        }
-        offset
+    /// Gives mistakes their file and line. The file is parsed once for all of them.
+    pub fn placer(&self) -> impl Fn(&KeyError) -> ConfigError {
+        let root = std::cell::LazyCell::new(|| Some(DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner())));
+        move |error| self.error_at(root.as_ref().and_then(|root| offset_of(root, &error.place)), &error.to_string())
     }
 
     fn error_at(&self, offset: Option<usize>, cause: &str) -> ConfigError {
         let line = self.text.bytes().take(offset.unwrap_or(0)).filter(|byte| *byte == b'\n').count() + 1;
         ConfigError(format!("{}:{line}: {cause}", self.path.display()))
     }
+}
+
+/// Where the deepest part of `place` that exists is written.
+fn offset_of(root: &DeValue, place: &[String]) -> Option<usize> {
+    let (mut value, mut offset) = (root, None);
+    for part in place {
+        let by_position = part.parse::<usize>().ok().and_then(|index| value.get(index));
+        let Some(next) = by_position.or_else(|| value.get(part.as_str())) else { break };
+        (value, offset) = (next.get_ref(), Some(next.span().start));
+    }
+    offset
 }
 
 /// A file that the user wrote, in UTF-8 or in the encoding that its byte-order mark names.

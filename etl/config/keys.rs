@@ -82,6 +82,11 @@ impl<'a> Keys<'a> {
         key: &'static str,
         mut read: impl FnMut(&mut Keys<'a>) -> Result<T, KeyError>,
     ) -> Result<Vec<T>, KeyError> {
+        self.each_table(key)?.into_iter().map(|keys| keys.read_all(&mut read)).collect()
+    }
+
+    /// The tables of the array under `key`, for a caller that goes on after a mistake in one.
+    pub(crate) fn each_table(&mut self, key: &'static str) -> Result<Vec<Self>, KeyError> {
         let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
         let tables = value.as_array().and_then(|items| items.iter().map(Value::as_object).collect::<Option<Vec<_>>>());
         let tables =
@@ -90,7 +95,7 @@ impl<'a> Keys<'a> {
             .into_iter()
             .enumerate()
             .map(|(index, table)| self.nested(table, [key.to_owned(), index.to_string()]));
-        nested.map(|keys| keys.read_all(&mut read)).collect()
+        Ok(nested.collect())
     }
 
     /// Runs `read`, and refuses any key that it did not ask for.

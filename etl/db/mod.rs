@@ -72,7 +72,12 @@ impl Database {
             Location::Sqlite(path) => sqlite::connect(path, lock_timeout).await.map(Backend::Sqlite),
             Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
         };
-        Ok(Self { backend: connected.map_err(|error| error.during(format_args!("cannot open {location}")))? })
+        let backend = connected.map_err(|error| error.during(format_args!("cannot open {location}")))?;
+        let mut database = Self { backend };
+        if !database.is_postgres() {
+            database.with_sqlite(sqlite::avoid_hopeless_checkpoint).await?;
+        }
+        Ok(database)
     }
 
     /// Connects to somebody else's database, and changes nothing about it.
@@ -229,6 +234,9 @@ impl Database {
 
     /// Makes the transaction's writes durable.
     pub async fn commit(&mut self) -> Result<()> {
+        if !self.is_postgres() {
+            self.with_sqlite(sqlite::check_room_for_checkpoint).await?;
+        }
         faults::crash_point("before commit");
         self.batch("COMMIT").await?;
         faults::crash_point("after commit");

@@ -8,8 +8,11 @@ use sqlx::sqlite::{Sqlite, SqliteArguments, SqliteConnectOptions, SqliteConnecti
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row, TypeInfo, ValueRef};
 
 use super::{DatabaseError, Result};
-use crate::base::os::machine::Mount;
+use crate::base::os::machine::{self, Mount};
 use crate::data::Value;
+
+/// A checkpoint that adds less than this is not checked for room. A larger one must leave this much free.
+const CHECKPOINT_MARGIN: u64 = 1 << 20;
 
 /// Opens a file that must exist, and changes nothing about it.
 pub async fn connect_read_only(path: &Path, lock_timeout: Duration) -> Result<SqliteConnection> {
@@ -39,6 +42,38 @@ pub async fn connect(path: &Path, lock_timeout: Duration) -> Result<SqliteConnec
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }
+}
+
+/// Fails if the disk has no room to copy the write-ahead log into the database, as the open transaction leaves it.
+///
+/// A commit needs room only for the log. The checkpoint that follows would then fill the disk, fail,
+/// and take whatever is freed each time that the database is opened.
+pub fn check_room_for_checkpoint(raw: &rusqlite::Connection) -> rusqlite::Result<()> {
+    let Some(path) = raw.path().map(Path::new) else { return Ok(()) };
+    let (Some(free), Ok(file)) = (machine::free_bytes(path), path.metadata()) else { return Ok(()) };
+    let pragma = |name| raw.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map(u64::from);
+    let growth = (pragma("page_count")? * pragma("page_size")?).saturating_sub(file.len());
+    let needed = growth + CHECKPOINT_MARGIN;
+    if growth < CHECKPOINT_MARGIN || needed <= free {
+        return Ok(());
+    }
+    let cause = format!(
+        "the disk is full: committing this needs {} MB more beside {}, so nothing was written",
+        (needed - free).div_ceil(1_000_000),
+        path.display()
+    );
+    Err(rusqlite::Error::SqliteFailure(rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_FULL), Some(cause)))
+}
+
+/// Leaves the log alone if another program has committed more to it than a checkpoint has room for.
+pub fn avoid_hopeless_checkpoint(raw: &rusqlite::Connection) -> rusqlite::Result<()> {
+    if check_room_for_checkpoint(raw)
+        .is_err_and(|error| error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull))
+    {
+        let skips_checkpoint = true;
+        raw.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, skips_checkpoint)?;
+    }
+    Ok(())
 }
 
 pub fn bind<'q>(sql: &str, parameters: &[Value]) -> Query<'q, Sqlite, SqliteArguments> {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::message::{Message, Weight};
 use crate::base::os::{self, Role, tree};
-use crate::base::text;
+use crate::base::{logging, text};
 use crate::config::DaemonSettings;
 
 /// A daemon that lives this long is not in a crash loop.
@@ -118,6 +118,7 @@ struct Supervisor {
 pub fn main(supervised: Supervised) -> std::io::Result<ExitCode> {
     let caught = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGHUP]);
     caught.thread_block()?;
+    logging::write_in_background();
     nix::sys::prctl::set_child_subreaper(true)?;
     let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let mut supervisor = Supervisor {

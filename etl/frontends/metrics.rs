@@ -116,7 +116,9 @@ async fn render(daemon: &Daemon) -> Result<String> {
         let mut session = daemon.ledger.read().await?;
         let name = &pipeline.name;
         let labels = format!("{{pipeline=\"{name}\"}}");
-        let state = session.pipeline(name).await?;
+        let state = session.pipeline(name).await;
+        // A pipeline whose state is damaged cannot run, and shows as one that never succeeded.
+        let state = session.unless_damaged(state)?.unwrap_or_default();
         last_success.add(&labels, state.last_success.map_or(0, |slot| slot.timestamp()) as f64);
         paused.add(&labels, state.paused_at.is_some().into());
         if let Some(run) = session.last_ended_run(name).await? {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonColumn, Ledger, Session, json};
+use super::{Ledger, Session, json};
 use crate::base::clock::Timestamp;
 use crate::base::os::machine;
 use crate::db::Result;
@@ -36,9 +36,10 @@ impl Ledger {
 }
 
 impl Session<'_> {
+    /// A damaged record is left out. A daemon that lives soon writes its own again.
     pub async fn daemons(&mut self) -> Result<Vec<(String, DaemonRecord)>> {
-        let rows: Vec<(String, JsonColumn<DaemonRecord>)> = self.all("SELECT name, state FROM daemons", &[]).await?;
-        Ok(rows.into_iter().map(|(name, record)| (name, record.0)).collect())
+        let rows: Vec<(String, Option<String>)> = self.all("SELECT name, state FROM daemons", &[]).await?;
+        Ok(rows.into_iter().filter_map(|(name, record)| Some((name, serde_json::from_str(&record?).ok()?))).collect())
     }
 
     pub async fn save_daemon(&mut self, name: &str, record: &DaemonRecord) -> Result<()> {

@@ -4,8 +4,10 @@
 //! In PostgreSQL it is a row that expires unless renewed. Its epoch rises with each new holder, and is
 //! the fencing token that refuses a former holder's writes.
 
+use std::cell::RefCell;
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,14 +16,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::queue::Queue;
-use super::{Ledger, Session};
+use super::{ANSWER_TIMEOUT, LOCK_TIMEOUT, Ledger, Session, schema, within};
 use crate::data::Value;
-use crate::db::{DatabaseError, Result};
+use crate::db::{Database, DatabaseError, Result};
 
 const LIFETIME_MS: i64 = 22_000;
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// Well inside the lifetime, so that a holder that is cut off has stopped before another starts.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(17);
+/// A connection that worked before and is silent this long is given up, in time to renew on a new one.
+const SILENT_AFTER: Duration = Duration::from_secs(4);
 /// The server's clock, so that the replicas' own need not agree.
 const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
@@ -55,7 +59,10 @@ pub struct Lease {
 }
 
 enum LeaseHold {
-    File(File),
+    File {
+        locked: RefCell<File>,
+        path: PathBuf,
+    },
     /// `key` is the row's name and epoch.
     Row {
         key: [Value; 2],
@@ -66,17 +73,19 @@ enum LeaseHold {
 impl Ledger {
     /// Takes the lease, unless another holds it.
     pub async fn acquire(self: &Rc<Self>, resource: Resource<'_>) -> Result<Option<Lease>> {
-        let lost = CancellationToken::new();
-        if let Some(path) = self.location.file() {
-            let locked = lock_file(path, resource).map_err(|error| lock_error(path, error))?;
-            return Ok(locked.map(|file| Lease { hold: LeaseHold::File(file), lost }));
+        if let Some(ledger) = self.location.file() {
+            let path = lock_path(ledger, resource);
+            let Some(file) = lock_file(&path).map_err(|error| lock_error(ledger, error))? else { return Ok(None) };
+            let hold = LeaseHold::File { locked: RefCell::new(file), path };
+            return Ok(Some(Lease { hold, lost: self.replaced.borrow().child_token() }));
         }
-        let asked = Instant::now();
         let sql = format!(
             "INSERT INTO leases VALUES ($1, 1, {NOW_MS} + {LIFETIME_MS}) ON CONFLICT (name) DO UPDATE \
              SET epoch = leases.epoch + 1, expires_ms = excluded.expires_ms WHERE leases.expires_ms < {NOW_MS} RETURNING epoch"
         );
         let mut session = self.write().await?;
+        let asked = Instant::now();
+        let lost = self.replaced.borrow().child_token();
         let epoch: Option<(i64,)> = session.first(&sql, &[resource.name().into()]).await?;
         session.commit().await?;
         let Some((epoch,)) = epoch else { return Ok(None) };
@@ -88,12 +97,29 @@ impl Ledger {
     /// Whether a live process holds the lease. Asking does not make another process's `acquire` fail.
     pub async fn is_held(&self, resource: Resource<'_>) -> Result<bool> {
         if let Some(path) = self.location.file() {
-            return open_lock(path, resource)
+            return open_lock(&lock_path(path, resource))
                 .and_then(|file| has_owner(&file))
                 .map_err(|error| lock_error(path, error));
         }
         let sql = format!("SELECT epoch FROM leases WHERE name = $1 AND expires_ms >= {NOW_MS}");
         Ok(self.read().await?.first::<(i64,)>(&sql, &[resource.name().into()]).await?.is_some())
+    }
+
+    /// Runs a renewal's statement, and returns how many rows it changed.
+    async fn execute_renewal(&self, sql: &str, key: &[Value]) -> Result<u64> {
+        let mut connection = self.renewal_connection.lock().await;
+        // It is put back only after an answer. A new one gets longer, so that a server that is only slow costs no lease.
+        let (mut database, limit) = match connection.take() {
+            Some(database) => (database, SILENT_AFTER),
+            None => {
+                let mut database = Database::open(&self.location, LOCK_TIMEOUT).await?;
+                within(ANSWER_TIMEOUT, schema::configure(&mut database)).await?;
+                (database, ANSWER_TIMEOUT)
+            }
+        };
+        let rows = within(limit, database.execute(sql, key)).await?;
+        *connection = Some(database);
+        Ok(rows)
     }
 }
 
@@ -105,6 +131,21 @@ impl Lease {
 
     pub fn is_lost(&self) -> bool {
         self.lost.is_cancelled()
+    }
+
+    /// A lock on a file that has been deleted keeps nobody out. This locks a new file in its place,
+    /// and loses the lease if another process was first.
+    pub fn restore_lock_file(&self) {
+        if let LeaseHold::File { locked, path } = &self.hold
+            && !self.is_lost()
+            && !is_at(&locked.borrow(), path)
+        {
+            match lock_file(path) {
+                Ok(Some(file)) => drop(locked.replace(file)),
+                Ok(None) => self.lost.cancel(),
+                Err(error) => tracing::debug!("{} was not made again: {error}", path.display()),
+            }
+        }
     }
 
     pub async fn release(mut self) {
@@ -122,7 +163,10 @@ impl Lease {
             && session.first::<(i64,)>("SELECT epoch FROM leases WHERE name = $1 AND epoch = $2", key).await?.is_none()
         {
             self.lost.cancel();
-            return Err(DatabaseError::transient("another process has taken over"));
+        }
+        self.restore_lock_file();
+        if self.is_lost() {
+            return Err(DatabaseError::transient("another process has taken over, or the ledger was replaced"));
         }
         Ok(())
     }
@@ -131,9 +175,9 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.lost.cancel();
-        if let LeaseHold::File(file) = &self.hold {
+        if let LeaseHold::File { locked, .. } = &self.hold {
             // A child between fork and exec shares the descriptor, so closing it here might not free the lock.
-            let _ = file.unlock();
+            let _ = locked.borrow().unlock();
         }
     }
 }
@@ -157,7 +201,7 @@ async fn keep_renewed(ledger: &Ledger, key: &[Value; 2], mut renewed: Instant) {
         let renew = async {
             sleep(RENEW_EVERY).await;
             let asked = Instant::now();
-            ledger.read().await?.execute(&sql, key).await.map(|rows| (rows, asked))
+            ledger.execute_renewal(&sql, key).await.map(|rows| (rows, asked))
         };
         match timeout_at(renewed + GIVE_UP_AFTER, renew).await {
             Ok(Ok((1, asked))) => renewed = asked,
@@ -168,21 +212,22 @@ async fn keep_renewed(ledger: &Ledger, key: &[Value; 2], mut renewed: Instant) {
     }
 }
 
-fn open_lock(ledger: &Path, resource: Resource) -> std::io::Result<File> {
-    let folder = ledger.with_added_extension("locks");
-    std::fs::create_dir_all(&folder)?;
-    let path = folder.join(resource.name());
-    // A file that root made through `docker exec` cannot be opened for writing, but reading is enough for a lock.
-    File::options()
-        .create(true)
-        .append(true)
-        .read(true)
-        .open(&path)
-        .or_else(|error| File::open(&path).map_err(|_| error))
+fn lock_path(ledger: &Path, resource: Resource) -> PathBuf {
+    ledger.with_added_extension("locks").join(resource.name())
 }
 
-fn lock_file(ledger: &Path, resource: Resource) -> std::io::Result<Option<File>> {
-    let file = open_lock(ledger, resource)?;
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
+}
+
+fn open_lock(path: &Path) -> std::io::Result<File> {
+    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+    // A file that root made through `docker exec` cannot be opened for writing, but reading is enough for a lock.
+    File::options().create(true).append(true).read(true).open(path).or_else(|error| File::open(path).map_err(|_| error))
+}
+
+fn lock_file(path: &Path) -> std::io::Result<Option<File>> {
+    let file = open_lock(path)?;
     for _ in 0..1000 {
         match file.try_lock() {
             Ok(()) => return Ok(Some(file)),

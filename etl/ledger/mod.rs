@@ -10,17 +10,20 @@ mod lease;
 mod outbox;
 mod pipelines;
 mod queue;
+mod replacement;
+mod reserve;
 mod runs;
 mod schema;
 mod throttle;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 pub use attachments::QueuedAttachment;
 pub use daemons::DaemonRecord;
@@ -46,7 +49,14 @@ const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct Ledger {
     location: Location,
     connection: Mutex<Option<Database>>,
+    /// PostgreSQL leases are renewed on a connection of their own, so that no stuck statement can cost one.
+    renewal_connection: Mutex<Option<Database>>,
     last_failure: RefCell<Option<ConnectFailure>>,
+    has_connected: Cell<bool>,
+    opened_files: RefCell<Option<replacement::OpenedFiles>>,
+    replacements: Cell<u32>,
+    /// Cancelled when the ledger is found to be another one. Every lease is lost with it.
+    replaced: RefCell<CancellationToken>,
 }
 
 struct ConnectFailure {
@@ -64,7 +74,16 @@ pub struct Session<'a> {
 
 impl Ledger {
     pub fn new(location: Location) -> Self {
-        Self { location, connection: Mutex::default(), last_failure: RefCell::default() }
+        Self {
+            location,
+            connection: Mutex::default(),
+            renewal_connection: Mutex::default(),
+            last_failure: RefCell::default(),
+            has_connected: Cell::default(),
+            opened_files: RefCell::default(),
+            replacements: Cell::default(),
+            replaced: RefCell::default(),
+        }
     }
 
     pub fn location(&self) -> &Location {
@@ -80,6 +99,7 @@ impl Ledger {
     pub async fn read(&self) -> Result<Session<'_>> {
         let waiting_since = Instant::now();
         let mut connection = self.connection.lock().await;
+        self.notice_replaced_file(&mut connection);
         if connection.is_none() {
             // Tasks that queued behind a failed attempt to connect get its error. If each made an attempt of
             // its own, their timeouts would add up and delay the alert about the ledger.
@@ -97,9 +117,12 @@ impl Ledger {
     }
 
     async fn connect(&self) -> Result<Database> {
+        self.draw_on_reserve();
         let mut database = Database::open(&self.location, LOCK_TIMEOUT).await?;
         let prepared = self.prepare(&mut database).await;
         prepared.map_err(|error| error.during(format_args!("cannot open {}", self.location)))?;
+        self.has_connected.set(true);
+        self.opened_files.replace(self.location.file().and_then(replacement::OpenedFiles::at));
         Ok(database)
     }
 
@@ -107,10 +130,17 @@ impl Ledger {
     async fn prepare(&self, database: &mut Database) -> Result<()> {
         let check_format = async {
             schema::configure(database).await?;
+            if !database.is_postgres() {
+                database.batch(reserve::SHORT_LOG).await?;
+            }
             schema::is_current(database).await
         };
         if within(ANSWER_TIMEOUT, check_format).await? {
             return Ok(());
+        }
+        if self.has_connected.get() {
+            // It was in the current format before, so this is another one.
+            self.note_replacement();
         }
         let migration = schema::migrate(database, &self.location);
         // SQLite has no network to be cut off from, and under any limit a big enough ledger could never be copied.
@@ -120,6 +150,7 @@ impl Ledger {
     /// Starts a transaction, which is rolled back unless it is committed.
     pub async fn write(&self) -> Result<Session<'_>> {
         let mut session = self.read().await?;
+        self.draw_on_reserve();
         session.in_transaction = true;
         session.with(async |database| schema::begin_write(database).await).await?;
         Ok(session)
@@ -133,9 +164,11 @@ impl Ledger {
     }
 
     pub async fn close(&self) {
-        let database = self.connection.lock().await.take();
-        if let Some(database) = database {
-            database.close().await;
+        for connection in [&self.connection, &self.renewal_connection] {
+            let database = connection.lock().await.take();
+            if let Some(database) = database {
+                database.close().await;
+            }
         }
     }
 }
@@ -152,6 +185,23 @@ impl Session<'_> {
         let row: Option<(JsonColumn<T>,)> =
             self.first("SELECT value FROM notes WHERE name = $1", &[name.into()]).await?;
         Ok(row.map(|(value,)| value.0))
+    }
+
+    /// For a note that can be done without: one that is missing or damaged starts afresh.
+    pub async fn read_note_or_default<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T> {
+        let note = self.read_note(name).await;
+        let note = self.unless_damaged(note)?;
+        Ok(note
+            .inspect_err(|damage| tracing::warn!("the note `{name}` starts afresh: {damage}"))
+            .ok()
+            .flatten()
+            .unwrap_or_default())
+    }
+
+    /// Sorts the errors of work done in this session. The outer one is the database's, and ends the session.
+    /// The inner one is about a row that was read: the session goes on, so that work on other rows can.
+    pub fn unless_damaged<T>(&self, result: Result<T>) -> Result<Result<T>> {
+        if self.in_statement { result.map(Ok) } else { Ok(result) }
     }
 
     pub async fn write_note(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
@@ -214,6 +264,18 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for JsonColumn<T> {
     fn deserialize<D: serde::Deserializer<'de>>(column: D) -> std::result::Result<Self, D::Error> {
         serde_json::from_str(&String::deserialize(column)?).map(Self).map_err(serde::de::Error::custom)
     }
+}
+
+/// Reads the JSON that the ledger holds for `subject`. If that fails, the error offers the statement `remedy`.
+fn parse<T: DeserializeOwned>(
+    text: Option<&str>,
+    subject: std::fmt::Arguments,
+    remedy: std::fmt::Arguments,
+) -> Result<T> {
+    serde_json::from_str(text.unwrap_or_default()).map_err(|error| {
+        DatabaseError::permanent(format!("{subject} is damaged in the ledger: {error}"))
+            .with_detail(format!("mend the row, or give it up with: {remedy}"))
+    })
 }
 
 fn json(value: &impl Serialize) -> Value {

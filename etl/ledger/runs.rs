@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonColumn, Session, json, stamp};
+use super::{JsonColumn, Session, json, parse, stamp};
 use crate::base::clock::Timestamp;
 use crate::config::DaemonSettings;
 use crate::data::Value;
@@ -45,6 +45,9 @@ pub struct RunDetail {
     /// The database no longer held what an earlier run committed. One of the warnings gives the details.
     #[serde(default)]
     pub lost_data: bool,
+    /// The run's row could not be read. Its trigger and values are stand-ins, so no step may run with them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,6 +153,7 @@ impl Run {
             elapsed: Duration::ZERO,
             warnings: Vec::new(),
             lost_data: false,
+            damage: None,
         };
         Self {
             id: 0,
@@ -169,7 +173,7 @@ impl Run {
 
     /// Whether it ended well, and was of the whole pipeline and not of one step.
     pub fn is_full_success(&self) -> bool {
-        self.status.is_good() && self.detail.only.is_none()
+        self.status.is_good() && self.detail.only.is_none() && self.detail.damage.is_none()
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
@@ -280,7 +284,12 @@ impl Session<'_> {
 
     pub async fn definition(&mut self, id: i64) -> Result<Option<StoredPipeline>> {
         let sql = "SELECT definition FROM runs WHERE id = $1 AND definition IS NOT NULL";
-        Ok(self.first::<(JsonColumn<_>,)>(sql, &[id.into()]).await?.map(|(definition,)| definition.0))
+        let Some((text,)) = self.first::<(Option<String>,)>(sql, &[id.into()]).await? else { return Ok(None) };
+        parse(
+            text.as_deref(),
+            format_args!("the definition of run {id}"),
+            format_args!("DELETE FROM runs WHERE id = {id}"),
+        )
     }
 
     /// Each step's name and stored output.
@@ -331,7 +340,8 @@ impl Session<'_> {
             } else if let Some(missed) = &mut run.detail.missed
                 && missed.last > now
             {
-                if let Some((schedule, _)) = self.pipeline(&run.pipeline).await?.accounted {
+                let state = self.pipeline(&run.pipeline).await;
+                if let Some((schedule, _)) = self.unless_damaged(state)?.unwrap_or_default().accounted {
                     missed.last = schedule.at_or_before(now).unwrap_or(now);
                     missed.count = schedule.count(run.detail.values.slot, missed.last);
                 }
@@ -342,18 +352,8 @@ impl Session<'_> {
     }
 
     async fn runs(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
-        type RunRow = (i64, String, RunStatus, Timestamp, Option<Timestamp>, JsonColumn<RunDetail>);
         let sql = format!("SELECT id, pipeline, status, started_at, ended_at, detail FROM runs {clause}");
-        let run = |(id, pipeline, status, started_at, ended_at, detail): RunRow| Run {
-            id,
-            pipeline,
-            status,
-            started_at,
-            ended_at,
-            detail: detail.0,
-            steps: Vec::new(),
-        };
-        Ok(self.all(&sql, parameters).await?.into_iter().map(run).collect())
+        Ok(self.all::<RunRow>(&sql, parameters).await?.into_iter().map(RunRow::into_run).collect())
     }
 
     async fn runs_with_steps(&mut self, clause: &str, parameters: &[Value]) -> Result<Vec<Run>> {
@@ -365,8 +365,60 @@ impl Session<'_> {
     }
 
     async fn steps(&mut self, id: i64) -> Result<Vec<StepRecord>> {
-        let rows: Vec<(JsonColumn<StepRecord>,)> =
-            self.all("SELECT record FROM steps WHERE run_id = $1 ORDER BY position", &[id.into()]).await?;
-        Ok(rows.into_iter().map(|(record,)| record.0).collect())
+        let rows: Vec<(String, serde_json::Value)> =
+            self.all("SELECT name, record FROM steps WHERE run_id = $1 ORDER BY position", &[id.into()]).await?;
+        let read = |(name, record)| match JsonColumn::deserialize(record) {
+            Ok(JsonColumn(record)) => record,
+            // Whether it did its work is unknown, so it is neither taken as done nor run again unasked.
+            Err(error) => StepRecord {
+                name,
+                status: StepStatus::Failed,
+                message: Some(format!("its record is damaged in the ledger: {error}")),
+                ..StepRecord::default()
+            },
+        };
+        Ok(rows.into_iter().map(read).collect())
+    }
+}
+
+/// A row of `runs`, with the columns that could be damaged still unread.
+#[derive(Deserialize)]
+struct RunRow {
+    id: i64,
+    pipeline: String,
+    status: serde_json::Value,
+    started_at: serde_json::Value,
+    ended_at: serde_json::Value,
+    detail: serde_json::Value,
+}
+
+impl RunRow {
+    /// A damaged row gives a run that says so, and keeps what can be read.
+    fn into_run(self) -> Run {
+        let status = RunStatus::deserialize(self.status);
+        let started_at = Timestamp::deserialize(self.started_at);
+        let ended_at = Option::<Timestamp>::deserialize(self.ended_at);
+        let detail = JsonColumn::<RunDetail>::deserialize(self.detail);
+        let errors = [status.as_ref().err(), started_at.as_ref().err(), ended_at.as_ref().err(), detail.as_ref().err()];
+        let damage = errors.into_iter().flatten().next();
+        let damage = damage.map(|error| format!("the record of run {} is damaged in the ledger: {error}", self.id));
+
+        let started_at = started_at.unwrap_or_default();
+        let mut detail = detail.map(|detail| detail.0).unwrap_or_else(|_| {
+            let slot = started_at;
+            let values = RunValues { run_date: slot.date_naive(), slot, previous_slot: slot, last_success: None };
+            Run::new(&self.pipeline, Trigger::Manual, values, started_at).detail
+        });
+        detail.warnings.extend(damage.iter().map(|damage| format!("⚠️ {damage}")));
+        detail.damage = damage.or(detail.damage);
+        Run {
+            id: self.id,
+            pipeline: self.pipeline,
+            status: status.unwrap_or(RunStatus::Failed),
+            started_at,
+            ended_at: ended_at.unwrap_or_default(),
+            detail,
+            steps: Vec::new(),
+        }
     }
 }

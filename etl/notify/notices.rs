@@ -42,6 +42,6 @@ pub fn cause(run: &Run) -> String {
             step.name,
             step.message.as_deref().and_then(|text| text.lines().next()).unwrap_or_default()
         ),
-        (None, None) => String::new(),
+        (None, None) => run.detail.damage.clone().unwrap_or_default(),
     }
 }

@@ -65,11 +65,20 @@ choice_type!(Notify);
 choice_type!(OnNoData);
 choice_type!(OnFailure);
 
-/// A config that has passed every check.
+/// A config whose settings have passed every check.
 #[derive(PartialEq)]
 pub struct Project {
     pub settings: Settings,
     pub pipelines: Vec<Rc<Pipeline>>,
+    /// The pipelines that have a mistake in them.
+    pub broken: Vec<BrokenPipeline>,
+}
+
+#[derive(PartialEq)]
+pub struct BrokenPipeline {
+    /// `None` if the mistake is in the name.
+    pub name: Option<String>,
+    pub error: ConfigError,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,25 +141,69 @@ pub enum OnFailure {
 }
 
 impl Project {
+    /// Fails on any mistake.
     pub fn load(path: &Path, registry: &Registry) -> Result<Self, ConfigError> {
-        ConfigFile::read(path)?.interpret(|keys| {
+        let project = Self::load_usable(path, registry)?;
+        project.mistakes().map_or(Ok(project), Err)
+    }
+
+    /// Sets aside each pipeline that has a mistake in it. Fails on any other mistake, and if nothing is left to run.
+    pub fn load_usable(path: &Path, registry: &Registry) -> Result<Self, ConfigError> {
+        let file = ConfigFile::read(path)?;
+        let place = file.placer();
+        let mut project = file.interpret(|keys| {
             let settings = Settings::read(keys, registry.apps())?;
-            let mut names = HashSet::new();
-            let pipelines = keys.tables(Settings::PIPELINES_KEY, |keys| {
-                let pipeline = Pipeline::read(keys, registry)?;
-                if !names.insert(pipeline.name.clone()) {
-                    return Err(keys.error(
-                        pipeline_key::name.name,
-                        format!("there is already a pipeline `{}`; rename one", pipeline.name),
-                    ));
-                }
-                Ok(Rc::new(pipeline))
-            })?;
-            if pipelines.is_empty() && settings.app_tables.is_empty() {
+            let mut project = Self { settings, pipelines: Vec::new(), broken: Vec::new() };
+            let tables = keys.each_table(Settings::PIPELINES_KEY)?;
+            if tables.is_empty() && project.settings.app_tables.is_empty() {
                 return Err(keys.missing_table(Settings::PIPELINES_KEY));
             }
-            Ok(Self { settings, pipelines })
-        })
+            let mut names = HashSet::new();
+            for mut keys in tables {
+                let name = read_name(&mut keys, pipeline_key::name).ok();
+                let pipeline = match &name {
+                    Some(name) if !names.insert(name.clone()) => Err(keys
+                        .error(pipeline_key::name.name, format!("there is already a pipeline `{name}`; rename one"))),
+                    _ => keys.read_all(|keys| Pipeline::read(keys, registry)),
+                };
+                match pipeline {
+                    Ok(pipeline) => project.pipelines.push(Rc::new(pipeline)),
+                    Err(error) => project.broken.push(BrokenPipeline { name, error: place(&error) }),
+                }
+            }
+            Ok(project)
+        })?;
+        // Of two pipelines with one name, neither is known to be the one that was meant.
+        project.pipelines.retain(|pipeline| project.broken.iter().all(|broken| !broken.is_called(&pipeline.name)));
+        match project.mistakes() {
+            Some(mistakes) if project.pipelines.is_empty() && project.settings.app_tables.is_empty() => Err(mistakes),
+            _ => Ok(project),
+        }
+    }
+
+    /// What is wrong with the broken pipelines, a line for each of the first few.
+    pub fn mistakes(&self) -> Option<ConfigError> {
+        const MOST_LISTED: usize = 10;
+        let mut lines: Vec<_> = self.broken.iter().take(MOST_LISTED).map(|broken| broken.error.0.clone()).collect();
+        if self.broken.len() > MOST_LISTED {
+            lines.push(format!("and {} more", self.broken.len() - MOST_LISTED));
+        }
+        (!lines.is_empty()).then(|| ConfigError(lines.join("\n")))
+    }
+
+    /// Whether the pipeline called `name`, which an earlier config had, is still there with a mistake in it.
+    /// If a mistake is in a name, it could be any that is missing.
+    pub fn may_be_broken(&self, name: &str) -> bool {
+        self.broken.iter().any(|broken| broken.name.is_none() || broken.is_called(name))
+    }
+
+    /// Gives each broken pipeline the definition that it had in `earlier`.
+    pub fn keep_last_good(&mut self, earlier: &Self) {
+        for old in &earlier.pipelines {
+            if self.may_be_broken(&old.name) && self.find(&old.name).is_none() {
+                self.pipelines.push(old.clone());
+            }
+        }
     }
 
     pub fn find(&self, name: &str) -> Option<&Rc<Pipeline>> {
@@ -160,6 +213,11 @@ impl Project {
     /// The pipeline that the user named, or the only one.
     pub fn choose(&self, name: Option<&str>) -> Result<&Rc<Pipeline>, ConfigError> {
         let names = self.pipelines.iter().map(|pipeline| pipeline.name.as_str());
+        let is_meant =
+            |broken: &&BrokenPipeline| name.is_none_or(|name| self.find(name).is_none() && broken.is_called(name));
+        if let Some(broken) = self.broken.iter().find(is_meant) {
+            return Err(broken.error.clone());
+        }
         match (name, self.pipelines.as_slice()) {
             (_, []) => Err(ConfigError("the config has no pipeline".to_owned())),
             (None, [only]) => Ok(only),
@@ -168,6 +226,12 @@ impl Project {
                 .find(name)
                 .ok_or_else(|| ConfigError(format!("there is no pipeline `{name}`; {}", text::suggest(name, names)))),
         }
+    }
+}
+
+impl BrokenPipeline {
+    fn is_called(&self, name: &str) -> bool {
+        self.name.as_deref() == Some(name)
     }
 }
 

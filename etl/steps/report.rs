@@ -104,7 +104,11 @@ fn attach(context: &Context, caption: &str, extension: &str, bytes: Vec<u8>) {
     let path = folder.join(format!("{}-{}.{extension}", receipt.pipeline, receipt.part));
     match std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, &bytes)) {
         Ok(()) => tracing::info!("saved {}", path.display()),
-        Err(error) => tracing::warn!("could not save {}: {error}", path.display()),
+        Err(error) => {
+            // Half a file is of no use, and would keep the disk full.
+            let _ = std::fs::remove_file(&path);
+            tracing::warn!("could not save {}: {error}", path.display());
+        }
     }
     let name = format!("{}-{}.{extension}", receipt.part, context.run_date());
     context.attach(name, caption, bytes);

@@ -35,6 +35,7 @@ mod runs;
 mod schedule;
 mod schema;
 mod sql;
+mod staying_up;
 mod stopping;
 mod supervision;
 mod telegram;

@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 
 use crate::support::config::{command, daily};
 use crate::support::daemon::{BLOCKS, start_at, travel};
+use crate::support::disk::Mounted;
 use crate::support::http::{Reply, Server};
 use crate::support::process::{Process, Signal, send};
 use crate::support::{Sandbox, assert_contains, assert_lacks, wait_for, wait_until};
@@ -215,23 +216,6 @@ fn heartbeats_say_start_success_and_fail_and_a_refused_chat_fails_them_and_healt
     travel(&sandbox, &daemon, "2030-01-04T00:05:00Z");
     wait_for_health(&sandbox, 1, "messages are not getting out");
     wait_until("a failed heartbeat", || pings("/alive").last().is_some_and(|last| last == "/alive/fail"));
-}
-
-/// A file system that is unmounted when the test ends.
-struct Mounted(std::path::PathBuf);
-
-impl Mounted {
-    fn by(command: &mut Command, point: std::path::PathBuf) -> Self {
-        std::fs::create_dir_all(&point).unwrap();
-        assert!(command.arg(&point).status().unwrap().success());
-        Self(point)
-    }
-}
-
-impl Drop for Mounted {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
 }
 
 #[test]

@@ -39,6 +39,24 @@ impl FileVersion {
     }
 }
 
+/// Stays the same while a file is written, and changes when another takes its name.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileIdentity {
+    inode: u64,
+}
+
+impl FileIdentity {
+    pub fn of(path: &Path) -> std::io::Result<Self> {
+        Ok(Self { inode: path.metadata()?.ino() })
+    }
+}
+
+/// The room on the disk that holds the folder of `file`, if it says.
+pub fn free_bytes(file: &Path) -> Option<u64> {
+    let disk = nix::sys::statvfs::statvfs(&file.with_file_name(".")).ok().filter(|disk| disk.blocks() > 0)?;
+    (u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).try_into().ok()
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Mount {
     pub point: String,

@@ -4,10 +4,12 @@
 
 mod clock_watch;
 mod frontend;
+mod ledger_watch;
 mod pass;
 mod reconcile;
 mod registration;
 mod reload;
+mod roster;
 mod tasks;
 
 use std::cell::{Cell, RefCell};
@@ -45,7 +47,10 @@ pub struct Daemon {
     /// slot which the log announced as the next one does run.
     config_read_at: Cell<clock::Timestamp>,
     config: reload::ConfigWatcher,
+    /// Whether a pass has looked for pipelines that this project removes or renames.
+    is_roster_compared: Cell<bool>,
     pub ledger: Rc<Ledger>,
+    ledger_watch: ledger_watch::LedgerWatch,
     pub outbox: Rc<Outbox>,
     link: SupervisorLink,
     /// Cancelled when the process has been asked to stop.
@@ -90,6 +95,8 @@ pub async fn main(
         project: RefCell::new(Rc::new(project)),
         config_read_at: Cell::new(clock::now()),
         config,
+        is_roster_compared: Cell::default(),
+        ledger_watch: ledger_watch::LedgerWatch::default(),
         registration: registration::Registration::new(&ledger),
         ledger,
         outbox,
@@ -114,6 +121,9 @@ pub async fn main(
     }
     daemon.apply_settings();
     daemon.introduce();
+    if let Some(alert) = reload::broken_pipelines_alert(&daemon.project()) {
+        daemon.stop.run_until_cancelled(daemon.outbox.post(alert)).await;
+    }
     let reconciling =
         tasks::keep_alive("reconcile", daemon.clone(), async |daemon| daemon.reconcile_until_stopped().await);
     tasks::start_helpers(&daemon);
@@ -201,14 +211,20 @@ impl Daemon {
     }
 
     async fn reconcile_until_stopped(self: &Rc<Self>) {
+        let write = self.outbox.watch_write(ledger_watch::SCHEDULE);
         while !self.stop.is_cancelled() {
             faults::panic_point("reconcile");
             let settings = &self.project().settings.daemon;
             self.link.beat(settings);
             let pause = match self.reconcile().await {
-                Ok(()) => self.until_next_wakeup(),
+                Ok(()) => {
+                    write.worked();
+                    self.until_next_wakeup()
+                }
                 Err(error) => {
-                    self.outbox.ledger_failed(&error);
+                    write.failed(&error);
+                    // So that the next pass has something to write, and its success shows that writing works.
+                    self.registration.forget_stored();
                     RETRY
                 }
             };

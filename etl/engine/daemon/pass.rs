@@ -1,7 +1,7 @@
 //! One pass of the reconcile loop, inside its transaction: carries out the scheduler's decision
 //! for each pipeline, and gathers what the user is to be told of it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use chrono::TimeDelta;
@@ -20,6 +20,9 @@ use crate::step::pipeline::Pipeline;
 /// A slot that starts later than this is reported as caught up.
 const CAUGHT_UP_AFTER: TimeDelta = TimeDelta::minutes(1);
 
+/// How soon a pipeline with a damaged row is tried again, as mending it gives no sign.
+const RETRY_DAMAGED: TimeDelta = TimeDelta::seconds(5);
+
 pub struct Pass<'a> {
     pub session: Session<'a>,
     pub settings: &'a DaemonSettings,
@@ -37,6 +40,8 @@ pub struct PassOutcome {
     pub messages: Vec<Message>,
     pub gap: GapNotice,
     pub wakeups: HashMap<String, Wakeup>,
+    /// The pipelines that were left as they are because a row of theirs is damaged, each with the cause.
+    pub damaged: BTreeMap<String, String>,
 }
 
 /// The one message about a gap in the daemon's work, whichever pipelines it touched.
@@ -59,6 +64,15 @@ impl GapNotice {
 }
 
 impl Pass<'_> {
+    /// Takes the result of the work on one pipeline. A damaged row stops that pipeline, and not the pass.
+    pub fn confine(&mut self, pipeline: &str, result: Result<()>) -> Result<()> {
+        if let Err(damage) = self.session.unless_damaged(result)? {
+            self.outcome.damaged.insert(pipeline.to_owned(), damage.to_string());
+            self.outcome.wakeups.insert(pipeline.to_owned(), Wakeup { at: Some(self.now + RETRY_DAMAGED), slot: None });
+        }
+        Ok(())
+    }
+
     /// Takes up a run that was interrupted. `current` is its pipeline, if the config still has it.
     pub async fn recover(&mut self, id: i64, current: Option<&Rc<Pipeline>>) -> Result<()> {
         let plan = RunPlan::recover(&mut self.session, id, current).await?;
@@ -82,7 +96,12 @@ impl Pass<'_> {
             // The run has been pruned from the history, so it cannot go on.
             state.unfinished = None;
         }
-        let open_run = self.open_runs.iter().find(|run| run.pipeline == *name);
+        let former_run = self.run_under_former_name(&mut state).await?;
+        // That run counts as this pipeline's own, held by another process.
+        let ownership =
+            if former_run.is_some() && ownership == Ownership::Acquired { Ownership::NotHeld } else { ownership };
+        let open_run = self.open_runs.iter().find(|run| run.pipeline == *name).or(former_run.as_ref());
+        let running_as = open_run.map_or(name, |run| &run.pipeline).clone();
         let open_run = open_run.map(|run| OpenRun { id: run.id, started_at: run.started_at });
         let facts = Facts { now: self.now, config_read_at: self.config_read_at, ownership, open_run };
 
@@ -98,7 +117,7 @@ impl Pass<'_> {
             self.outcome.messages.extend(policy::unless_repeat(
                 pipeline,
                 &mut state,
-                overlap_alert(name, overlap),
+                overlap_alert(name, &running_as, overlap),
                 self.now,
             ));
         }
@@ -114,6 +133,18 @@ impl Pass<'_> {
         }
         self.outcome.wakeups.insert(name.clone(), decision.wakeup);
         Ok(())
+    }
+
+    /// For a renamed pipeline, the run that is still going under its former name. Once there is none,
+    /// `state` takes over what that run achieved, and forgets the name.
+    async fn run_under_former_name(&mut self, state: &mut PipelineState) -> Result<Option<Run>> {
+        let Some(former_name) = &state.renamed_from else { return Ok(None) };
+        let run = self.open_runs.iter().find(|run| run.pipeline == *former_name).cloned();
+        if run.is_none() {
+            state.last_success = state.last_success.max(self.session.pipeline(former_name).await?.last_success);
+            state.renamed_from = None;
+        }
+        Ok(run)
     }
 
     async fn start(&mut self, pipeline: &Rc<Pipeline>, start: RunToStart) -> Result<()> {
@@ -158,10 +189,10 @@ impl Pass<'_> {
     }
 }
 
-fn overlap_alert(pipeline: &str, Overlap { run_id, slot, .. }: Overlap) -> Message {
+fn overlap_alert(pipeline: &str, running_as: &str, Overlap { run_id, slot, .. }: Overlap) -> Message {
     let slot = clock::readable(slot);
     Message::alert(
         format!("⚠️ {pipeline} is due, and its last run is still going"),
-        format!("Run {run_id} was still going at {slot}. That slot waits for it. To stop it: etld cancel {pipeline}"),
+        format!("Run {run_id} was still going at {slot}. That slot waits for it. To stop it: etld cancel {running_as}"),
     )
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::Daemon;
 use super::clock_watch::{ClockVerdict, ClockWatch, REPEATS_SLOTS};
+use super::ledger_watch::LedgerTrouble;
 use super::pass::{Pass, PassOutcome};
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::Message;
@@ -37,8 +38,11 @@ struct PassLeases {
 
 impl Daemon {
     pub(super) async fn reconcile(self: &Rc<Self>) -> Result<()> {
+        self.start_over_if_replaced().await?;
         if !self.registration.claim(&self.ledger).await? {
-            return Err(DatabaseError::transient("this daemon's lease is not free yet"));
+            return Err(DatabaseError::transient(
+                "this daemon's lease is not free; it waits while another daemon holds it",
+            ));
         }
         let project = self.project();
         self.refresh_wakeups(&project).await?;
@@ -108,10 +112,11 @@ impl Daemon {
         let now = clock::now();
         let mut wakeups = HashMap::new();
         for pipeline in &project.pipelines {
-            let Some(mut state) = states.remove(&pipeline.name) else { continue };
+            let Some(Ok(mut state)) = states.remove(&pipeline.name) else { continue };
             let Some((schedule, accounted)) = state.accounted.clone() else { continue };
             let needs_pass = schedule != pipeline.schedule
                 || state.unfinished.is_some()
+                || state.renamed_from.is_some()
                 || !policy::take_due(pipeline, &mut state, now).is_empty();
             let next_slot = schedule.after(accounted);
             let at = if needs_pass { Some(Timestamp::MIN_UTC) } else { next_slot };
@@ -129,7 +134,8 @@ impl Daemon {
         let mut session = self.ledger.read().await?;
         let mut wanted: Vec<String> = session.running().await?.into_iter().map(|run| run.pipeline).collect();
         for pipeline in due {
-            if scheduler::may_have_work(pipeline, &session.pipeline(&pipeline.name).await?, now) {
+            let state = session.pipeline(&pipeline.name).await;
+            if session.unless_damaged(state)?.is_ok_and(|state| scheduler::may_have_work(pipeline, &state, now)) {
                 wanted.push(pipeline.name.clone());
             }
         }
@@ -150,13 +156,16 @@ impl Daemon {
     /// Makes the pass's one transaction, and returns the runs that it has recorded.
     async fn make_pass(
         &self,
-        project: &Project,
+        project: &Rc<Project>,
         due: &[&Rc<Pipeline>],
         now: Timestamp,
         leases: &PassLeases,
     ) -> Result<Vec<RunPlan>> {
         let dead = self.registration.find_dead(&self.ledger).await?;
         let mut session = self.ledger.write().await?;
+        if self.is_ledger_replaced() {
+            return Err(DatabaseError::transient("the ledger has just been replaced"));
+        }
         for lease in leases.taken.values() {
             lease.confirm(&mut session).await?;
         }
@@ -171,29 +180,47 @@ impl Daemon {
             outcome: PassOutcome::default(),
         };
         let clock_watch = self.check_clock(&mut pass).await?;
+        if !self.is_roster_compared.get() {
+            pass.compare_roster(project).await?;
+        }
         // A run is open, and yet its lease was free: its process has died.
         for abandoned in pass.open_runs.clone().iter().filter(|run| leases.taken.contains_key(&run.pipeline)) {
-            pass.recover(abandoned.id, project.find(&abandoned.pipeline)).await?;
+            let recovered = pass.recover(abandoned.id, project.find(&abandoned.pipeline)).await;
+            pass.confine(&abandoned.pipeline, recovered)?;
         }
         for pipeline in due {
-            pass.reconcile_pipeline(pipeline, self.ownership(&pipeline.name, leases)).await?;
+            if !pass.outcome.damaged.contains_key(&pipeline.name) {
+                let reconciled = pass.reconcile_pipeline(pipeline, self.ownership(&pipeline.name, leases)).await;
+                pass.confine(&pipeline.name, reconciled)?;
+            }
         }
 
-        let Pass { mut session, outcome: PassOutcome { runs, mut messages, gap, mut wakeups }, .. } = pass;
+        let Pass { mut session, outcome: PassOutcome { runs, mut messages, gap, mut wakeups, mut damaged }, .. } = pass;
+        // A damaged pipeline that this pass did not look at is still damaged.
+        let unexamined = |name: &String| project.find(name).is_some() && due.iter().all(|due| due.name != *name);
+        damaged.extend(self.ledger_watch.known().damaged.into_iter().filter(|(name, _)| unexamined(name)));
+        let (trouble, news) = self.ledger_trouble(damaged);
+        messages.extend(news);
         messages.splice(..0, gap.into_message(restart));
         messages.extend(self.registration.take_all_clear());
         let is_first_pass = !self.registration.is_registered();
         if is_first_pass {
             messages.extend(throwaway_warning(project));
         }
-        let record =
-            self.registration.changed_record(self.problems(), self.next_due(&wakeups), project.settings.daemon.pulse());
+        let record = self.registration.changed_record(
+            self.problems(&trouble),
+            self.next_due(&wakeups),
+            project.settings.daemon.pulse(),
+        );
         if let Some(record) = &record {
             self.registration.store(&mut session, record).await?;
             session.write_note(CLOCK_NOTE, &clock_watch).await?;
         }
         self.outbox.commit(session, messages).await?;
 
+        self.ledger_watch.note_pass(now, trouble);
+        // Another config may have been adopted meanwhile.
+        self.is_roster_compared.set(Rc::ptr_eq(project, &self.project()));
         self.note_waiting_for_room(due, leases, now, &mut wakeups);
         self.wakeups.borrow_mut().extend(wakeups);
         if let Some(record) = record {
@@ -201,7 +228,6 @@ impl Daemon {
                 tracing::info!("ready");
             }
             self.registration.mark_stored(record);
-            self.outbox.ledger_worked();
         }
         Ok(runs)
     }
@@ -236,8 +262,9 @@ impl Daemon {
         }
     }
 
-    fn problems(&self) -> Vec<String> {
+    fn problems(&self, trouble: &LedgerTrouble) -> Vec<String> {
         let problems = self.config.problem().into_iter().chain(self.clock_problem.borrow().clone());
+        let problems = problems.chain(trouble.problems()).chain(self.stuck_writes());
         let problems = problems.chain(self.frontends.iter().flat_map(|frontend| frontend.problems()));
         problems.map(|problem| crate::base::redact::scrub(&problem).into_owned()).collect()
     }
@@ -251,7 +278,7 @@ impl Daemon {
 
     /// Compares the clock with the latest time that the ledger has seen, and acts on a step back.
     async fn check_clock(&self, pass: &mut Pass<'_>) -> Result<ClockWatch> {
-        let mut watch: ClockWatch = pass.session.read_note(CLOCK_NOTE).await?.unwrap_or_default();
+        let mut watch: ClockWatch = pass.session.read_note_or_default(CLOCK_NOTE).await?;
         let now = pass.now;
         match watch.observe(now) {
             ClockVerdict::Plausible => drop(self.clock_problem.take()),
@@ -273,7 +300,8 @@ impl Daemon {
                     pass.session.release_claims_after(now).await?;
                 }
                 pass.session.erase_misses_after(now).await?;
-                for (name, mut state) in pass.session.pipelines().await? {
+                for (name, state) in pass.session.pipelines().await? {
+                    let Ok(mut state) = state else { continue };
                     state.accounted = state.accounted.map(|(schedule, accounted)| (schedule, accounted.min(now)));
                     state.last_success = state.last_success.filter(|success| *success <= now);
                     pass.session.save_pipeline(&name, &state).await?;
@@ -313,15 +341,27 @@ impl Daemon {
 
         let active = Active { daemon: self.clone(), name: plan.run.pipeline.clone() };
         self.active.borrow_mut().insert(active.name.clone());
+        let replacements = self.ledger.replacements();
         tokio::task::spawn_local(async move {
-            let id = plan.run.id;
+            let (id, date) = (plan.run.id, plan.run.detail.values.run_date);
             if let Err(error) = active.daemon.services().execute(plan, &lease).await {
                 tracing::error!("run {id} of {} was not brought to an end: {error}", active.name);
+                if active.daemon.ledger.replacements() != replacements {
+                    active.daemon.outbox.post(orphaned_run_alert(&active.name, date)).await;
+                }
             }
             lease.release().await;
             drop(active);
         });
     }
+}
+
+/// The new ledger may know nothing of this run, so no recovery would report it.
+fn orphaned_run_alert(pipeline: &str, date: chrono::NaiveDate) -> Message {
+    Message::alert(
+        format!("❌ {pipeline} was stopped in the middle of a run"),
+        format!("The ledger that recorded the run is gone. To run it again: etld run {pipeline} --date {date}"),
+    )
 }
 
 fn throwaway_warning(project: &Project) -> Option<Message> {

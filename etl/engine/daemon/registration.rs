@@ -48,17 +48,19 @@ impl Registration {
     /// Makes sure of this daemon's lease. Returns false if another has it.
     pub async fn claim(&self, ledger: &Rc<Ledger>) -> Result<bool> {
         if !self.has_lease() {
+            // Its lock file may be the very one to lock again.
+            self.lease.take();
             let lease = ledger.acquire(Resource::Daemon(&self.name)).await?;
             self.lease.replace(lease);
             // Another replica may have cleared the record meanwhile.
-            self.saved.take();
+            self.forget_stored();
             self.rejoined_at.set(self.is_registered().then(tokio::time::Instant::now));
         }
         Ok(self.lease.borrow().is_some())
     }
 
     pub fn has_lease(&self) -> bool {
-        self.lease.borrow().as_ref().is_some_and(|lease| !lease.is_lost())
+        self.lease.borrow().as_ref().inspect(|lease| lease.restore_lock_file()).is_some_and(|lease| !lease.is_lost())
     }
 
     pub fn is_registered(&self) -> bool {
@@ -161,6 +163,11 @@ impl Registration {
         self.registered.cancel();
     }
 
+    /// Has the next pass store the record, changed or not.
+    pub fn forget_stored(&self) {
+        self.saved.take();
+    }
+
     /// The all-clear after a crash loop, once.
     pub fn take_all_clear(&self) -> Option<Message> {
         let stable = clock::between(self.started_at, clock::now()) >= STABLE_AFTER;
@@ -170,7 +177,8 @@ impl Registration {
     }
 
     pub async fn leave(&self, ledger: &Ledger) -> Result<()> {
-        if !self.is_registered() {
+        // On SQLite the record is another daemon's once that has the lease.
+        if !self.is_registered() || !(ledger.location().is_postgres() || self.has_lease()) {
             return Ok(());
         }
         let mut session = ledger.write().await?;

@@ -34,7 +34,7 @@ pub fn start_helpers(daemon: &Rc<Daemon>) {
         keep_alive(frontend.name(), shared, async |(daemon, frontend)| daemon.run_frontend(&**frontend).await);
     }
     keep_alive("reload", daemon.clone(), async |daemon| daemon.reload_on_change().await);
-    keep_alive("lookout", daemon.clone(), async |daemon| daemon.look_for_abandoned_runs().await);
+    keep_alive("lookout", daemon.clone(), async |daemon| daemon.look_out().await);
     if daemon.ledger.location().is_postgres() {
         keep_alive("replicas", daemon.clone(), async |daemon| daemon.watch_replicas().await);
     }
@@ -69,11 +69,17 @@ impl Daemon {
         }
     }
 
-    async fn look_for_abandoned_runs(&self) {
+    /// Wakes the reconcile loop for a run whose process has died, for a ledger that was replaced, and
+    /// when a write gets stuck or goes through, which `health` learns from the next pass.
+    async fn look_out(&self) {
+        let mut stuck_writes = Vec::new();
         loop {
             sleep(LOOK_FOR_ABANDONED).await;
             let running = async { self.ledger.read().await?.running().await }.await;
-            if running.unwrap_or_default().iter().any(|run| !self.active.borrow().contains(&run.pipeline)) {
+            let is_abandoned =
+                running.unwrap_or_default().iter().any(|run| !self.active.borrow().contains(&run.pipeline));
+            let stuck_before = std::mem::replace(&mut stuck_writes, self.stuck_writes());
+            if is_abandoned || !self.registration.has_lease() || stuck_before != stuck_writes {
                 self.wake.notify_one();
             }
         }

@@ -99,6 +99,13 @@ pub struct LastRun {
     pub started_at: Timestamp,
 }
 
+impl Status {
+    /// Adds a problem, unless a daemon has reported the same.
+    fn note_problem(&mut self, problem: Option<String>) {
+        self.problems.extend(problem.filter(|problem| !self.problems.contains(problem)));
+    }
+}
+
 impl PipelineStatus {
     pub fn describe_last_run(&self, now: Timestamp) -> String {
         self.last_run.as_ref().map_or("none".to_owned(), |run| {
@@ -127,11 +134,17 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
         states = session.pipelines().await?;
         newest.extend(session.newest_runs().await?.into_iter().map(|run| (run.pipeline.clone(), run)));
     }
+    status.note_problem(project.mistakes().map(|mistakes| format!("the config is broken: {mistakes}")));
     let now = clock::now();
     for pipeline in &project.pipelines {
-        let state = states.remove(&pipeline.name).unwrap_or_default();
+        let state = states.remove(&pipeline.name).transpose();
+        let damage = state.as_ref().err().map(ToString::to_string);
+        let is_damaged = damage.is_some();
+        status.note_problem(damage);
+        let state = state.ok().flatten().unwrap_or_default();
         let paused = state.paused_at.is_some();
         let run = newest.get(&pipeline.name);
+        status.note_problem(run.and_then(|run| run.detail.damage.clone()));
         if let Some(run) = run.filter(|run| run.status == RunStatus::Running)
             && !ledger.is_held(Resource::Pipeline(&run.pipeline)).await?
         {
@@ -143,7 +156,7 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
             name: pipeline.name.clone(),
             schedule: pipeline.schedule.to_string(),
             paused,
-            next_slot: if paused { None } else { pipeline.schedule.after(now) },
+            next_slot: if paused || is_damaged { None } else { pipeline.schedule.after(now) },
             last_success: state.last_success,
             last_run: run.map(|run| LastRun {
                 id: run.id,

@@ -41,6 +41,9 @@ impl Start {
             }
             Self::Again { pipeline, id } => match session.run(id).await? {
                 Some(run) if run.status.is_resumable() => {
+                    if let Some(damage) = &run.detail.damage {
+                        return Err(OperationError::Usage(format!("{damage}; start a new one with `etld run`")));
+                    }
                     let chosen = select_steps(pipeline, &run.detail.only)?;
                     Ok(RunPlan::resume(session, run, chosen).await?)
                 }
@@ -93,6 +96,14 @@ async fn latest_failed_run(ledger: &Ledger, project: &Project) -> Result<Run> {
 
 /// Takes the pipeline's lease, or says which run has it.
 pub async fn acquire(ledger: &Rc<Ledger>, pipeline: &str) -> Result<Lease> {
+    let former_name = ledger.read().await?.pipeline(pipeline).await?.renamed_from;
+    if let Some(former) = former_name
+        && ledger.is_held(Resource::Pipeline(&former)).await?
+    {
+        return Err(OperationError::AlreadyRunning(format!(
+            "{pipeline} is already running under its former name; wait for it, or: etld cancel {former}"
+        )));
+    }
     if let Some(lease) = ledger.acquire(Resource::Pipeline(pipeline)).await? {
         return Ok(lease);
     }

@@ -111,9 +111,11 @@ impl RunPlan {
                 step.status = StepStatus::Pending;
             }
         }
+        plan.halted |= plan.run.detail.damage.is_some();
         // Reopening clears the run's requests, but a cancel that came just before the crash must still hold.
         let cancelled = session.cancel_requested(id).await?;
         plan.reopen(session).await?;
+        plan.run.detail.warnings.extend(plan.run.detail.damage.as_ref().map(|damage| format!("⚠️ {damage}")));
         if cancelled {
             session.request_cancel(id).await?;
         }
@@ -130,7 +132,12 @@ impl RunPlan {
 
     /// Gives `run` one record for each step of `pipeline`, in its order, keeping those that it has.
     async fn new(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
-        let baselines = session.read_note(&Baselines::note(&run.pipeline)).await?.unwrap_or_default();
+        let baselines = session.read_note(&Baselines::note(&run.pipeline)).await;
+        let baselines = session.unless_damaged(baselines)?.unwrap_or_else(|damage| {
+            run.detail.warnings.push(format!("⚠️ what is usual for each step is learnt afresh: {damage}"));
+            None
+        });
+        let baselines = baselines.unwrap_or_default();
         let mut known: HashMap<_, _> = run.steps.drain(..).map(|step| (step.name.clone(), step)).collect();
         for definition in &pipeline.steps {
             let record = known.remove(&definition.name);

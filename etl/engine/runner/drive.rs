@@ -13,10 +13,11 @@ use tracing::{Instrument, Span};
 use super::Services;
 use super::begin::RunPlan;
 use super::decide::{self, NextAction};
+use crate::base::message::Attachment;
 use crate::base::{redact, text};
-use crate::db::{Fence, Result};
+use crate::db::{DatabaseError, Fence, Result};
 use crate::engine::worker::{self, AttemptOutcome, IdleWorker, StepOutput, WorkerJob};
-use crate::ledger::{Lease, RunStatus, StepStatus};
+use crate::ledger::{Lease, Run, RunStatus, StepStatus};
 use crate::step::AttemptSetup;
 
 const CANCEL_POLL: Duration = Duration::from_millis(250);
@@ -24,6 +25,8 @@ const CANCEL_POLL: Duration = Duration::from_millis(250);
 const SAVE_OUTPUT_EVERY: Duration = Duration::from_secs(3);
 /// The share of `stop_grace` that a step gets. The rest is for recording and reporting the run.
 const STEP_GRACE_SHARE: f64 = 0.6;
+/// How often a transient error may keep a step's attachments out of the ledger before the run goes on without them.
+const ATTACHMENT_ATTEMPTS: u32 = 3;
 
 enum StepTaskEnd {
     Attempt { position: usize, outcome: AttemptOutcome, elapsed: Duration },
@@ -85,7 +88,8 @@ impl Driver<'_> {
             return Ok(());
         }
         tracing::info!("run taken up again, for {}", run.detail.values.run_date);
-        let stored = self.services.persist(async || self.services.ledger.read().await?.outputs(run.id).await).await?;
+        let stored =
+            self.services.persist(run, async || self.services.ledger.read().await?.outputs(run.id).await).await?;
         for (output, (_, text)) in self.outputs.iter().zip(stored) {
             output.replace(StepOutput::continuing(&text.unwrap_or_default()));
         }
@@ -276,6 +280,7 @@ impl Driver<'_> {
     }
 
     async fn poll_for_cancel(&mut self) {
+        self.lease.restore_lock_file();
         // A ledger that cannot be read now is reported by the next write.
         let requested = async { self.services.ledger.read().await?.cancel_requested(self.plan.run.id).await };
         if !self.cancelled && requested.await.unwrap_or(false) {
@@ -295,23 +300,57 @@ impl Driver<'_> {
         let ended = changed.iter().filter(|position| {
             !matches!(self.plan.run.steps[**position].status, StepStatus::Running | StepStatus::Waiting)
         });
-        let attachments: Vec<_> =
-            ended.flat_map(|position| std::mem::take(&mut self.outputs[*position].borrow_mut().attachments)).collect();
-        let write = async || {
-            let mut session = self.services.ledger.write_under(self.lease).await?;
-            for position in &changed {
-                let output = self.outputs[*position].borrow_mut().save();
-                session.save_step(&self.plan.run, *position, Some(output)).await?;
-            }
-            for attachment in &attachments {
-                session.save_attachment(self.plan.run.id, attachment).await?;
-            }
-            session.commit().await
+        let take = |position: &usize| {
+            let files = std::mem::take(&mut self.outputs[*position].borrow_mut().attachments);
+            files.into_iter().zip(std::iter::repeat(*position))
         };
-        self.services.persist(write).await
+        let attachments: Vec<_> = ended.flat_map(take).collect();
+        let mut attempts = 0;
+        // Returns the run with its new warnings, if it had to be stored without the attachments.
+        let write = async || {
+            attempts += 1;
+            let Err(error) = self.store(&self.plan.run, &changed, &attachments).await else { return Ok(None) };
+            if attachments.is_empty() || (error.is_transient() && attempts < ATTACHMENT_ATTEMPTS) {
+                return Err(error);
+            }
+            // If this works, the ledger is well and the attachments are at fault. They must not hold the run.
+            let warned = with_warnings_of_unstored(&self.plan.run, &attachments, &error);
+            self.store(&warned, &changed, &[]).await.map(|()| Some(warned))
+        };
+        if let Some(warned) = self.services.persist(&self.plan.run, write).await? {
+            self.plan.run = warned;
+        }
+        Ok(())
+    }
+
+    /// Each attachment comes with the position of its step.
+    async fn store(&self, run: &Run, changed: &BTreeSet<usize>, attachments: &[(Attachment, usize)]) -> Result<()> {
+        let ledger = &self.services.ledger;
+        let mut session = ledger.write_under(self.lease).await?;
+        ledger.check_room_for_files(attachments.iter().map(|(file, _)| file.bytes.len() as u64).sum())?;
+        for position in changed {
+            let output = self.outputs[*position].borrow_mut().save();
+            session.save_step(run, *position, Some(output)).await?;
+        }
+        for (attachment, _) in attachments {
+            session.save_attachment(run.id, attachment).await?;
+        }
+        session.commit().await
     }
 
     fn span(&self, position: usize) -> Span {
         tracing::error_span!("step", step = self.plan.run.steps[position].name)
     }
+}
+
+fn with_warnings_of_unstored(run: &Run, attachments: &[(Attachment, usize)], error: &DatabaseError) -> Run {
+    let mut run = run.clone();
+    let cause = redact::scrub(error.headline());
+    for (file, position) in attachments {
+        run.steps[*position]
+            .report
+            .warnings
+            .push(format!("{} is not sent, as it could not be stored: {cause}", file.name));
+    }
+    run
 }

@@ -52,7 +52,7 @@ pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Re
     }
 
     let ending = RunEnding { services, plan: &plan, summary: &summary, receipt, resumes_at_start, now };
-    let delivery = services.persist(async || ending.commit(lease).await).await?;
+    let delivery = services.persist(&plan.run, async || ending.commit(lease).await).await?;
     if !delivery.is_posted && services.outbox.is_logging() {
         log_held_back(&summary);
     }
@@ -67,7 +67,7 @@ async fn check_for_lost_data(services: &Services, run: &mut Run) -> Result<Optio
         let mut session = services.ledger.read().await?;
         Ok((session.pipeline(&run.pipeline).await?.receipt, session.oldest_run_id(&run.pipeline).await?))
     };
-    let (known, oldest_run_id) = services.persist(read).await?;
+    let (known, oldest_run_id) = services.persist(run, read).await?;
     let check = data_loss::check(&services.settings.database, run, known.clone(), oldest_run_id);
     // A process that is stopping has no time to wait for the database. The next run looks for the same receipt.
     let Some(checked) = services.stop.run_until_cancelled(check).await else { return Ok(known) };

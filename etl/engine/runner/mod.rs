@@ -59,9 +59,10 @@ impl Services {
                 let plan = drive::drive(self, plan, lease).await?;
                 finish::finish(self, plan, lease).await
             };
+            let replacements = self.ledger.replacements();
             let recorded = tokio::select! {
                 biased;
-                () = lease.lost() => return Err(DatabaseError::transient("the ledger was out of reach for too long, so the run is left to whoever takes it over")),
+                () = lease.lost() => return Err(self.lost_lease_error(replacements)),
                 recorded = run_to_end => recorded?,
             };
             if let Some((url, start_ping)) = heartbeat_url.zip(start_ping) {
@@ -74,16 +75,26 @@ impl Services {
         work.instrument(span).await
     }
 
+    /// Why a run lost its lease. `replacements` is the ledger's count of them from when the run began.
+    fn lost_lease_error(&self, replacements: u32) -> DatabaseError {
+        DatabaseError::transient(if self.ledger.replacements() == replacements {
+            "the ledger was out of reach for too long, so the run is left to whoever takes it over"
+        } else {
+            "the ledger was deleted or replaced, so the run was stopped"
+        })
+    }
+
     /// Repeats `write` until the ledger takes it or the process is stopping, so that a full disk loses no outcome.
-    async fn persist<T>(&self, mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    async fn persist<T>(&self, run: &Run, mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        let watched = self.outbox.watch_write(format!("run {} of {}", run.id, run.pipeline));
         loop {
             match write().await {
                 Ok(written) => {
-                    self.outbox.ledger_worked();
+                    watched.worked();
                     return Ok(written);
                 }
                 Err(error) if self.stop.is_cancelled() => return Err(error),
-                Err(error) => self.outbox.ledger_failed(&error),
+                Err(error) => watched.failed(&error),
             }
             self.stop.run_until_cancelled(tokio::time::sleep(LEDGER_RETRY)).await;
         }

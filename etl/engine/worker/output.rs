@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::unix::pipe;
 
 use crate::base::message::Attachment;
-use crate::base::{redact, text};
+use crate::base::{logging, redact, text};
 use crate::step::{StepEvent, StepReport};
 
 const MAX_LINE_BYTES: usize = 8192;
@@ -175,8 +176,18 @@ pub async fn follow(mut pipe: pipe::Receiver, output: &RefCell<StepOutput>) {
             line.clear();
             rest = &rest[end + 1..];
         }
-        // A step that never stops printing must not starve the daemon.
-        tokio::task::yield_now().await;
+        give_way(&pipe).await;
     }
     output.borrow_mut().absorb_line(&line, length);
+}
+
+/// Lets other tasks run, and waits for a slow log, so that a step that never stops printing cannot starve the daemon.
+/// What a step left in the pipe as it ended is read without a pause, as the time for that is limited.
+async fn give_way(pipe: &pipe::Receiver) {
+    while pipe.ready(Interest::READABLE).await.is_ok_and(|pipe| !pipe.is_read_closed()) {
+        if !logging::is_backed_up() {
+            return tokio::task::yield_now().await;
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
 }

@@ -94,13 +94,20 @@ impl Poller {
 
     async fn poll(&self, owner: &Bot, lease: &Lease) {
         let mut state = PollState::default();
+        let write = owner.daemon.outbox.watch_write("the chat");
         loop {
-            sleep(self.poll_once(owner, lease, &mut state).await).await;
+            sleep(self.poll_once(owner, lease, &write, &mut state).await).await;
         }
     }
 
     /// Fetches and stores one batch. Returns how long to pause before the next.
-    async fn poll_once(&self, owner: &Bot, lease: &Lease, state: &mut PollState) -> Duration {
+    async fn poll_once(
+        &self,
+        owner: &Bot,
+        lease: &Lease,
+        write: &outbox::WatchedWrite<'_>,
+        state: &mut PollState,
+    ) -> Duration {
         let began = tokio::time::Instant::now();
         let batch = match self.fetch(owner, state).await {
             Ok(batch) => batch,
@@ -112,9 +119,10 @@ impl Poller {
         if let Err(error) = self.store(owner, lease, &batch, state.username.as_deref().unwrap_or_default()).await {
             // With no offset, Telegram delivers the same batch again.
             state.offset = None;
-            owner.daemon.outbox.ledger_failed(&error);
+            write.failed(&error);
             return LOOK_AGAIN;
         }
+        write.worked();
         state.offset = batch.last().and_then(|last| last["update_id"].as_i64()).map(|last| last + 1);
         state.failures_in_a_row = 0;
         self.record_outcome(owner, None);

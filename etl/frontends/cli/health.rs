@@ -11,12 +11,15 @@ use crate::step::pipeline::Project;
 
 pub(super) async fn execute(invocation: &Invocation) -> ExitCode {
     let examine = async {
-        let settings = Project::load(&invocation.path, &invocation.plugins.registry)?.settings;
+        let project = Project::load_usable(&invocation.path, &invocation.plugins.registry)?;
         let telegram = TelegramChat::from_environment()?;
-        let ledger = Ledger::new(settings.ledger.clone());
-        Ok::<_, ConfigError>(
-            health::problems(&settings, &ledger, telegram.as_ref(), &invocation.plugins.frontends).await,
-        )
+        let ledger = Ledger::new(project.settings.ledger.clone());
+        let mut problems =
+            health::problems(&project.settings, &ledger, telegram.as_ref(), &invocation.plugins.frontends).await;
+        // The daemon reports the same mistakes, once it has read them.
+        let mistakes = project.mistakes().map(|mistakes| format!("the config is broken: {mistakes}"));
+        problems.extend(mistakes.filter(|mistakes| !problems.contains(mistakes)));
+        Ok::<_, ConfigError>(problems)
     };
     let problems = examine.await.unwrap_or_else(|error| vec![format!("the config is broken: {error}")]);
     print(if problems.is_empty() {

@@ -27,7 +27,7 @@ use nix::sys::signal::Signal;
 pub use self::init::{BUILT_IN_TEMPLATES, ProjectTemplate};
 use crate::base::os::signals::Signals;
 use crate::base::os::{self, Role};
-use crate::base::redact;
+use crate::base::{logging, redact};
 use crate::config::{ConfigError, ConfigFile, Settings};
 use crate::engine::daemon;
 use crate::engine::daemon::Frontend;
@@ -161,8 +161,9 @@ struct Invocation {
 }
 
 impl Invocation {
+    /// A mistake in one pipeline is an error only for a command that chooses that pipeline.
     fn project(&self) -> Result<Project> {
-        Ok(Project::load(&self.path, &self.plugins.registry)?)
+        Ok(Project::load_usable(&self.path, &self.plugins.registry)?)
     }
 
     fn settings(&self) -> std::result::Result<Settings, ConfigError> {
@@ -198,7 +199,7 @@ pub fn main(role: Role, plugins: Plugins) -> ExitCode {
         _ => block_on(command.execute(invocation)),
     };
     result.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {}", redact::scrub(&error.to_string()));
+        logging::to_console(&format!("error: {}\n", redact::scrub(&error.to_string())));
         ExitCode::from(match error {
             OperationError::Ledger(_) | OperationError::Failed(_) => 1,
             OperationError::Usage(_) => 2,
@@ -285,10 +286,13 @@ fn exit_code(good: bool) -> ExitCode {
 
 /// Prints a result. A reader that has gone, such as `head`, is no error.
 fn print(text: impl AsRef<str>) {
+    // On a terminal, it comes after the log lines that led to it.
+    logging::flush();
     let _ = writeln!(std::io::stdout(), "{}", redact::scrub(text.as_ref()));
 }
 
 fn print_json(value: &impl serde::Serialize) {
+    logging::flush();
     let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value).expect("results have string keys"));
 }
 

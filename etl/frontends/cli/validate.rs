@@ -4,9 +4,10 @@ use super::{Invocation, print};
 use crate::base::{clock, text};
 use crate::engine::operations::Result;
 use crate::notify::channels::telegram::TelegramChat;
+use crate::step::pipeline::Project;
 
 pub(super) fn execute(invocation: &Invocation) -> Result<()> {
-    let project = invocation.project()?;
+    let project = Project::load(&invocation.path, &invocation.plugins.registry)?;
     TelegramChat::from_environment()?;
     invocation.plugins.frontends.iter().try_for_each(|frontend| frontend.check(&project.settings))?;
     print(format!("{} is valid", invocation.path.display()));

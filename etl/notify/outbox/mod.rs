@@ -16,6 +16,7 @@ use std::rc::Rc;
 
 use tokio::sync::Notify;
 
+pub use ledger_alarm::WatchedWrite;
 pub use sender::{GiveUp, moved_note};
 pub use state::backoff;
 

@@ -5,6 +5,7 @@ pub mod database;
 #[macro_use]
 pub mod daemon;
 pub mod config;
+pub mod disk;
 pub mod history;
 pub mod http;
 pub mod process;
