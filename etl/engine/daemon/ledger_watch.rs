@@ -77,7 +77,8 @@ impl Daemon {
             self.ledger.location()
         );
         let alarm = Message::alert("🚨 etld's ledger was deleted or replaced", explanation);
-        self.outbox.post(Message { weight: Weight::Failure, ..alarm }).await;
+        // Not through the ledger, which may be deleted again in a moment.
+        self.outbox.post_directly(Message { weight: Weight::Failure, ..alarm });
         Ok(())
     }
 

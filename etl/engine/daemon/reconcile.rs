@@ -347,7 +347,7 @@ impl Daemon {
             if let Err(error) = active.daemon.services().execute(plan, &lease).await {
                 tracing::error!("run {id} of {} was not brought to an end: {error}", active.name);
                 if active.daemon.ledger.replacements() != replacements {
-                    active.daemon.outbox.post(orphaned_run_alert(&active.name, date)).await;
+                    active.daemon.outbox.post_directly(orphaned_run_alert(&active.name, date));
                 }
             }
             lease.release().await;

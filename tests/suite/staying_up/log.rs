@@ -8,7 +8,7 @@ use crate::support::config::{command, daily};
 use crate::support::process::{Signal, send};
 use crate::support::{Sandbox, wait_for};
 
-const LINES: usize = 10_000;
+const LINES: usize = 20_000;
 
 fn chatty(settings: &str) -> Sandbox {
     let step = command("a", &format!("seq -f 'line %.0f' {LINES}"));
@@ -45,7 +45,7 @@ fn the_lines_that_a_stuck_log_lost_are_counted_when_it_is_read_again() {
     let gap = log
         .by_ref()
         .inspect(|line| kept += usize::from(line.contains("] line ")))
-        .find(|line| line.contains("dropped"));
+        .find(|line| line.contains("dropped") || line.contains("daily ok"));
     let dropped: usize =
         gap.unwrap().split("dropped ").nth(1).unwrap().split(' ').next().unwrap().replace(',', "").parse().unwrap();
     assert!((LINES..LINES + 20).contains(&(kept + dropped)), "{kept} kept, {dropped} dropped");
