@@ -72,12 +72,17 @@ pub fn main(registry: Registry) -> std::process::ExitCode {
     }
     logging::init();
     logging::hook_panics(drop);
+    if role != os::Role::Entry {
+        logging::write_in_background();
+    }
     if role == os::Role::Supervised {
         http::proxy::problems().iter().for_each(|problem| tracing::warn!("{problem}"));
     }
-    if role == os::Role::Messenger {
+    let code = if role == os::Role::Messenger {
         cli::send_for_supervisor(&plugins(registry))
     } else {
         cli::main(role, plugins(registry))
-    }
+    };
+    logging::flush();
+    code
 }

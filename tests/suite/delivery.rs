@@ -51,6 +51,16 @@ fn a_failure_and_an_alarm_arrive_behind_any_number_of_different_warnings() {
 }
 
 #[test]
+fn a_failure_that_was_not_sent_does_not_make_the_next_one_a_repeat() {
+    let sandbox = each_minute("");
+    sandbox.write("script", "exit 3");
+    sandbox.etld(&["run", "--no-notify"]).expect_code(1);
+    let daemon = start(&sandbox);
+    run_minutes(&sandbox, &daemon, &["exit 3"]);
+    sandbox.telegram.wait_for_message("exited with code 3");
+}
+
+#[test]
 fn another_status_or_exit_code_is_another_failure_and_another_time_or_id_is_not() {
     let sandbox = each_minute("notify = 'failures'");
     let daemon = start(&sandbox);

@@ -40,6 +40,17 @@ fn a_database_that_only_the_users_commands_write_is_watched_too() {
 }
 
 #[test]
+fn a_run_that_sends_nothing_leaves_the_alarm_for_the_next() {
+    let sandbox = Sandbox::new(&daily(&command("a", "touch $ETLD_DATABASE_PATH")));
+    sandbox.run();
+    std::fs::remove_file(sandbox.path("data/etl.db")).unwrap();
+    sandbox.etld(&["run", "--no-notify"]).expect_stdout(ALARM);
+    sandbox.run();
+    sandbox.run();
+    assert_eq!(sandbox.telegram.transcript().matches(ALARM).count(), 1);
+}
+
+#[test]
 fn a_pipeline_that_never_uses_the_database_gets_none() {
     let sandbox = Sandbox::new(&daily(&command("a", "true")));
     sandbox.run();

@@ -7,8 +7,8 @@
 pub mod support;
 
 mod architecture;
-mod channels;
 mod background_jobs;
+mod channels;
 mod chat;
 mod commands;
 mod config;
@@ -44,6 +44,7 @@ mod schedule;
 mod schema;
 mod secrets;
 mod sql;
+mod staying_up;
 mod stopping;
 mod supervision;
 mod telegram;

@@ -7,6 +7,8 @@ pub mod table;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
+use super::redact;
+
 pub use identity::MessageIdentity;
 pub use render::{LengthUnit, Markup, TextFormat};
 
@@ -178,9 +180,13 @@ impl Message {
 
     /// The same message with no secret in it.
     pub fn scrubbed(mut self) -> Self {
-        let texts = self.blocks.iter_mut().map(|block| &mut block.text);
-        for text in texts.chain([&mut self.subject, &mut self.headline]) {
-            *text = crate::base::redact::scrub(text).into_owned();
+        for block in &mut self.blocks {
+            // A table holds the user's rows, in which nothing is masked on a guess.
+            let scrub = if block.style == Style::Monospace { redact::scrub_data } else { redact::scrub };
+            block.text = scrub(&block.text).into_owned();
+        }
+        for text in [&mut self.subject, &mut self.headline] {
+            *text = redact::scrub(text).into_owned();
         }
         self
     }

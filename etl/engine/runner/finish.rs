@@ -1,7 +1,7 @@
 //! Ends a run: its status, its summary and the pipeline's state go into one transaction.
 
-use super::begin::RunPlan;
-use super::data_loss::{self, Handover};
+use super::begin::{NotifyOverride, RunPlan};
+use super::data_loss::{self, Handover, ReceiptFinding};
 use super::{EndedRun, Services, announce, decide, skipped_work};
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::Message;
@@ -36,9 +36,9 @@ struct SummaryDelivery {
 }
 
 pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Result<RecordedRun> {
-    let handover = check_for_lost_data(services, &mut plan.run).await?;
+    let handover = check_for_lost_data(services, &mut plan).await?;
     let read_owed = async || skipped_work::owed_warnings(&mut services.ledger.read().await?, &plan.run).await;
-    let owed = services.persist(read_owed).await?;
+    let owed = services.persist(&plan.run, read_owed).await?;
     plan.run.detail.warnings.extend(owed);
 
     let now = clock::now();
@@ -57,7 +57,7 @@ pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Re
     }
 
     let ending = RunEnding { services, plan: &plan, summary: &to_send, handover, resumes_at_start, now };
-    let delivery = services.persist(async || ending.commit(lease).await).await?;
+    let delivery = services.persist(&plan.run, async || ending.commit(lease).await).await?;
     if !delivery.is_posted && services.outbox.is_logging() {
         log_held_back(&summary);
     }
@@ -67,18 +67,26 @@ pub async fn finish(services: &Services, mut plan: RunPlan, lease: &Lease) -> Re
 }
 
 /// Adds what the check finds to `run`, and returns what the next run needs for its own.
-async fn check_for_lost_data(services: &Services, run: &mut Run) -> Result<Handover> {
+async fn check_for_lost_data(services: &Services, plan: &mut RunPlan) -> Result<Handover> {
+    let run = &mut plan.run;
     let read = async || {
         let mut session = services.ledger.read().await?;
         Ok((session.pipeline(&run.pipeline).await?.receipts, session.expired_runs(&run.pipeline).await?))
     };
-    let (mut known, expired) = services.persist(read).await?;
+    let (mut known, expired) = services.persist(run, read).await?;
     known.extend(run.steps.iter().filter_map(|step| step.receipt.clone()));
     let check = data_loss::check(&services.settings.database, run, &known, expired);
     // A process that is stopping has no time to wait for the database. The next run looks for the same receipts.
-    let Some((finding, handover)) = services.stop.run_until_cancelled(check).await else {
+    let Some((finding, mut handover)) = services.stop.run_until_cancelled(check).await else {
         return Ok(Handover::of(known));
     };
+    // Under `--no-notify` the alarm is only printed, so the next run must find the loss too. A backfill sends its own.
+    if let ReceiptFinding::Lost(receipt) = &finding
+        && plan.notify_override == NotifyOverride::Never
+        && run.detail.trigger != Trigger::Backfill
+    {
+        handover.receipts.insert(0, receipt.clone());
+    }
     finding.add_to(run);
     Ok(handover)
 }

@@ -13,7 +13,7 @@ use crate::base::os::signals::Signals;
 use crate::engine::operations::inspect::RunView;
 use crate::engine::operations::launch::{self, Start};
 use crate::engine::operations::{OperationError, Result};
-use crate::engine::runner::{EndedRun, Services};
+use crate::engine::runner::{EndedRun, NotifyOverride, Services};
 use crate::engine::supervisor::SupervisorLink;
 use crate::ledger::Ledger;
 use crate::notify::channels::telegram::TelegramChat;
@@ -46,7 +46,7 @@ pub struct ResumeArgs {
 
 #[derive(Args)]
 pub struct OutputArgs {
-    /// Send nothing to Telegram
+    /// Send nothing to any channel
     #[arg(long)]
     pub no_notify: bool,
     /// Print JSON instead of the summary
@@ -58,7 +58,8 @@ impl RunArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
             let pipeline = project.choose(self.pipeline.as_deref())?.clone();
-            let ended = Start::New { pipeline, date: self.date, only: self.step }.execute(services).await?;
+            let start = Start::New { pipeline, date: self.date, only: self.step };
+            let ended = start.execute(services, self.output.notify_override()).await?;
             self.output.show(&ended, services);
             Ok(ended.run.status.is_good())
         };
@@ -69,7 +70,8 @@ impl RunArgs {
 impl ResumeArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<ExitCode> {
         let work = async |services: &Services, project: &Project| {
-            let ended = launch::to_resume(&services.ledger, project, self.run).await?.execute(services).await?;
+            let start = launch::to_resume(&services.ledger, project, self.run).await?;
+            let ended = start.execute(services, self.output.notify_override()).await?;
             self.output.show(&ended, services);
             Ok(ended.run.status.is_good())
         };
@@ -78,6 +80,11 @@ impl ResumeArgs {
 }
 
 impl OutputArgs {
+    /// What is not sent must not count as told, or the same failure on the schedule would be taken for a repeat.
+    fn notify_override(&self) -> NotifyOverride {
+        if self.no_notify { NotifyOverride::Never } else { NotifyOverride::ByMode }
+    }
+
     fn show(&self, ended: &EndedRun, services: &Services) {
         if !self.no_notify && ended.summary.is_bad_news() && services.outbox.is_cut_off() {
             // It speaks as any step does, so that the summary of the run around it carries the news.

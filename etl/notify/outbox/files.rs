@@ -24,8 +24,8 @@ pub struct FileSender<'a> {
     route: &'a Route,
     channel: &'a dyn Channel,
     /// The id of a file that was sent and is still queued, as when the ledger cannot be written.
-    /// It must not go out again.
-    unrecorded: Option<i64>,
+    /// It must not go out again. The id comes with the ledger's count of replacements, as it holds for one ledger only.
+    unrecorded: Option<(i64, u32)>,
 }
 
 impl<'a> FileSender<'a> {
@@ -69,7 +69,8 @@ impl<'a> FileSender<'a> {
             return Ok(None);
         };
         let mut sent = Ok(());
-        if self.unrecorded != Some(id) {
+        let key = (id, ledger.replacements());
+        if self.unrecorded != Some(key) {
             self.route.wait_for_turn().await;
             sent = self.channel.send_file(&file).await;
         }
@@ -93,7 +94,7 @@ impl<'a> FileSender<'a> {
                 ..Message::alert(format!("⚠️ {} could not be sent", file.name), refusal.to_string())
             }),
         };
-        self.unrecorded = Some(id);
+        self.unrecorded = Some(key);
         let mut session = ledger.write_under(lease).await?;
         session.remove_attachment(id).await?;
         self.outbox.commit(session, notice.into_iter().collect()).await?;

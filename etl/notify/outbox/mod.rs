@@ -24,6 +24,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use self::files::FileSender;
+pub use self::ledger_alarm::WatchedWrite;
 use self::pacing::Pacer;
 pub use self::pacing::backoff;
 use self::route::Route;

@@ -28,6 +28,8 @@ pub struct Sender<'a> {
     /// A message that the channel has accepted and that is still queued, as when the ledger cannot be
     /// written. It must not go out again.
     unrecorded: Option<(Delivery, Accepted)>,
+    /// The ledger's count of replacements when that message was read. In another ledger, its ids are other messages'.
+    replacements: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +49,7 @@ enum NextSend {
 
 impl<'a> Sender<'a> {
     pub fn new(outbox: &'a Outbox, route: &'a Route, channel: &'a dyn Channel) -> Self {
-        Self { outbox, route, channel, unrecorded: None }
+        Self { outbox, route, channel, unrecorded: None, replacements: 0 }
     }
 
     /// Sends for ever.
@@ -96,6 +98,9 @@ impl<'a> Sender<'a> {
     }
 
     async fn send_and_record(&mut self, ledger: &Ledger, lease: &Lease) -> Result<NextSend> {
+        if std::mem::replace(&mut self.replacements, ledger.replacements()) != self.replacements {
+            self.unrecorded = None;
+        }
         let mut next = NextSend::Now;
         if self.unrecorded.is_none() {
             if let Some(forwarding) = self.channel.forwarding().filter(|forwarding| forwarding.new_id.get().is_none()) {

@@ -43,3 +43,16 @@ fn the_static_binary_resolves_names_without_the_modules_of_nsswitch_conf() {
     docker(&["run", "--rm", "--network=host", &mounts[0], &mounts[1], IMAGE, "load", &url, "--into", "a"]);
     assert!(!server.requests().is_empty());
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_demo_runs_and_reports_in_16_mb() {
+    let (checkout, telegram) = (Checkout::built(), Telegram::start());
+    checkout.limit_memory("16m");
+    checkout.configure(&telegram, "");
+    let container = &checkout.up();
+    assert_contains(telegram.wait_for_message("Movers (invented prices)").first_line(), "✅ demo");
+    assert_eq!(inspect(container, "{{.HostConfig.Memory}} {{.HostConfig.MemorySwap}}"), "16777216 16777216");
+    assert_eq!(inspect(container, "{{.State.OOMKilled}} {{.RestartCount}}"), "false 0");
+    assert_eq!(telegram.messages().len(), 1, "{}", telegram.transcript());
+}

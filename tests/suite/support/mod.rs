@@ -6,6 +6,7 @@ pub mod database;
 pub mod daemon;
 pub mod channels;
 pub mod config;
+pub mod disk;
 pub mod history;
 pub mod http;
 pub mod process;
