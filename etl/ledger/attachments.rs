@@ -44,7 +44,8 @@ impl Session<'_> {
 
     pub async fn run_attachments(&mut self, run_id: i64) -> Result<Vec<RunAttachment>> {
         let sql = "SELECT id, step, label FROM attachments WHERE run_id = $1 ORDER BY id";
-        let rows: Vec<(i64, Option<String>, JsonColumn<(String, String)>)> = self.all(sql, &[run_id.into()]).await?;
+        type NameAndCaption = JsonColumn<(String, String)>;
+        let rows: Vec<(i64, Option<String>, NameAndCaption)> = self.all(sql, &[run_id.into()]).await?;
         Ok(rows.into_iter().map(|(id, step, JsonColumn((name, _)))| RunAttachment { id, step, name }).collect())
     }
 

@@ -21,7 +21,7 @@ use crate::notify::channels::telegram::{MAX_DOWNLOAD_BYTES, TelegramError};
 const MAX_REFUSALS: u32 = 12;
 
 pub enum Handling {
-    Done(Answer),
+    Done(Box<Answer>),
     /// `pause` is the wait that Telegram asked for, if it did.
     TryLater {
         cause: String,
@@ -75,7 +75,7 @@ impl JournalRequest<'_> {
                 Answer::text("❌ That is not kept: the journal takes text and photos only")
             }
         };
-        Ok(Handling::Done(answer))
+        Ok(Handling::Done(answer.into()))
     }
 
     async fn save_text(&self, journal: &mut Journal, text: &str) -> Result<Answer> {
@@ -89,9 +89,9 @@ impl JournalRequest<'_> {
 
     async fn save_image(&self, journal: &mut Journal, image: &Image) -> Result<Handling> {
         if self.update.is_edit && journal.is_undone(&self.source_message().key).await? {
-            return Ok(Handling::Done(Answer::default()));
+            return Ok(Handling::Done(Box::default()));
         }
-        let not_kept = |why: &str| Ok(Handling::Done(Answer::text(format!("❌ That photo is not kept: {why}"))));
+        let not_kept = |why: &str| Ok(Handling::Done(Answer::text(format!("❌ That photo is not kept: {why}")).into()));
         let too_big = "Telegram lets a bot fetch 20 MB at most. Send it as a photo, not as a file.";
         if image.size.is_some_and(|size| size > MAX_DOWNLOAD_BYTES as u64) {
             return not_kept(too_big);
@@ -110,7 +110,7 @@ impl JournalRequest<'_> {
         let photo = self.store_photo(bytes).await?;
         let meal = EntryContent::Meal { caption: image.caption.clone(), album: image.album.clone(), photo };
         let entry = self.entry(meal, &serde_json::json!([image.unique_id, image.caption]));
-        self.save(journal, &entry, None).await.map(Handling::Done)
+        self.save(journal, &entry, None).await.map(Box::new).map(Handling::Done)
     }
 
     async fn store_photo(&self, bytes: Vec<u8>) -> Result<Photo> {

@@ -193,7 +193,7 @@ impl InboxWorker<'_> {
             earlier_failures: self.failures(id),
         };
         match request.handle(journal).await {
-            Ok(Handling::Done(answer)) => return Ok(Some(answer)),
+            Ok(Handling::Done(answer)) => return Ok(Some(*answer)),
             Ok(Handling::TryLater { cause, pause }) => self.postpone(id, &cause, pause).await,
             Err(error) if error.is_transient() => return Err(error),
             Err(error) => {
