@@ -78,11 +78,8 @@ pub fn main(registry: Registry) -> std::process::ExitCode {
     if role == os::Role::Supervised {
         http::proxy::problems().iter().for_each(|problem| tracing::warn!("{problem}"));
     }
-    let code = if role == os::Role::Messenger {
-        cli::send_for_supervisor(&plugins(registry))
-    } else {
-        cli::main(role, plugins(registry))
-    };
+    let code =
+        if role == os::Role::Messenger { cli::send_for_supervisor() } else { cli::main(role, plugins(registry)) };
     logging::flush();
     code
 }

@@ -150,6 +150,10 @@ fn read_email(keys: &mut Keys) -> Result<ChannelService, KeyError> {
 /// Whoever has such a URL can post to it, so it is a secret.
 fn read_web_url(keys: &mut Keys) -> Result<Url, KeyError> {
     let value = keys.raw(key::url.name).ok_or_else(|| keys.missing(key::url.name))?;
+    if !value.is_string() {
+        // The usual error would quote the value.
+        return Err(keys.error(key::url.name, "must be one URL, in quotes"));
+    }
     let url = Url::read(keys, key::url.name, value)?;
     redact::register_url_passwords(url.as_str());
     if url.path() != "/" {

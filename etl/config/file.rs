@@ -36,8 +36,7 @@ impl ConfigFile {
             let hint = if path.exists() { "" } else { "; name the config with -c PATH" };
             ConfigError(format!("cannot read {}: {error}{hint}", path.display()))
         })?;
-        let dir = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
-        let mut file = Self { path: path.to_owned(), dir, text, root: ConfigTable::new() };
+        let mut file = Self { path: path.to_owned(), dir: folder_of(path), text, root: ConfigTable::new() };
         let parsed = file.text.parse::<toml::Table>().map_err(|error| {
             let advice = match error.message() {
                 cause if cause.contains("escape") => "put text with backslashes in 'single quotes'",
@@ -66,6 +65,17 @@ impl ConfigFile {
         let line = self.text.bytes().take(offset.unwrap_or(0)).filter(|byte| *byte == b'\n').count() + 1;
         ConfigError(format!("{}:{line}: {cause}", self.path.display()))
     }
+}
+
+pub(super) fn folder_of(path: &Path) -> PathBuf {
+    std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default()
+}
+
+/// As much of a config as can be parsed, passing over the lines that are not TOML.
+pub(super) fn read_despite_errors(path: &Path) -> Option<ConfigTable> {
+    let text = read_text(path).ok()?;
+    let (root, _errors) = DeTable::parse_recoverable(&text);
+    serde::Deserialize::deserialize(toml::de::Deserializer::from(root)).ok().map(to_table)
 }
 
 /// Where the deepest part of `place` that exists is written.

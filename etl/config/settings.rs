@@ -9,7 +9,7 @@ use url::Url;
 use super::channels::{self, ChannelSettings, DEFAULT_CHANNEL};
 use super::declaration::{Key, KeySpec, declare_keys};
 use super::environment::variable;
-use super::file::{ConfigError, ConfigFile};
+use super::file::{self, ConfigError, ConfigFile};
 use super::keys::{ConfigTable, KeyError, Keys};
 use super::values::{AtLeast, EnvAddress, EnvText, Named, TableArray};
 use crate::base::{Location, redact};
@@ -153,6 +153,16 @@ impl Settings {
     /// The defaults and the environment alone, for a project in `dir`.
     pub fn without_file(dir: &Path) -> Result<Self, ConfigError> {
         Self::read(&mut Keys::new(&ConfigTable::new(), dir), &[]).map_err(|error| ConfigError(error.to_string()))
+    }
+
+    /// The defaults, with each channel of the config that can be read, whatever else is wrong in it.
+    /// This is how the news of a broken config gets out.
+    pub fn with_usable_channels(path: &Path) -> Option<Self> {
+        let (root, dir) = (file::read_despite_errors(path)?, file::folder_of(path));
+        let tables = root.get(key::channel.name)?.as_object()?.iter();
+        let channels = tables
+            .filter_map(|(name, table)| ChannelSettings::read(name, &mut Keys::new(table.as_object()?, &dir)).ok());
+        Some(Self { channels: channels.collect(), ..Self::without_file(&dir).ok()? })
     }
 
     /// The settings alone, so that the ledger can be read while a pipeline has a mistake in it.

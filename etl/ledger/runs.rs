@@ -35,6 +35,9 @@ pub struct RunDetail {
     /// The steps whose `last_success` is not the one in `values`, because a gate has skipped them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub held_back: BTreeMap<String, Option<Timestamp>>,
+    /// Whether its `last_success` was the pipeline's. That of a run for an earlier date is not.
+    #[serde(default)]
+    pub follows_last_success: bool,
     /// The one step that was asked for.
     #[serde(default)]
     pub only: Option<String>,
@@ -158,6 +161,7 @@ impl Run {
             trigger,
             values,
             held_back: BTreeMap::new(),
+            follows_last_success: false,
             only: None,
             missed: None,
             elapsed: Duration::ZERO,

@@ -18,11 +18,12 @@ pub struct ThrottleState {
     pub recoveries: Vec<Timestamp>,
     /// Failed runs since the last recovery that was announced.
     pub failures: u64,
+    pub last_failed_at: Option<Timestamp>,
     /// Whether a failure has been sent, and no recovery since.
     #[serde(rename = "believed_failing")]
     pub failure_announced: bool,
-    /// The steps that have failed, and have not ended well since.
-    pub failed_steps: BTreeSet<String>,
+    /// The steps that have failed, and have not ended well since. Format 1 did not keep them.
+    pub failed_steps: Option<BTreeSet<String>>,
     #[serde(rename = "tally")]
     pub digest: Option<DigestCounts>,
 }

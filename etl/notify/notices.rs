@@ -10,10 +10,12 @@ use crate::ledger::{KnownReceipt, MissReason, Missed, Run};
 pub fn lost_data(known: &KnownReceipt) -> String {
     format!(
         "🚨 {} no longer holds what run {} committed on {}. It was rolled back, replaced, or its volume is not mounted. \
-         Files and cursors follow the database, so load steps read again what they still can.",
+         Files and cursors follow the database, so load steps read again what they still can. \
+         last_success does not: redo other steps for each lost date, with `etld run {} --date D --step S`.",
         known.database,
         known.receipt.run_id,
-        clock::readable(known.written_at)
+        clock::readable(known.written_at),
+        known.receipt.pipeline
     )
 }
 
@@ -26,7 +28,7 @@ pub fn missed(first: Timestamp, missed: &Missed) -> String {
         None => format!("more than {} {range}", text::count(MOST_COUNTED, "slot")),
     };
     let reason = match missed.reason {
-        MissReason::Down => "etld was not running, or the machine was asleep",
+        MissReason::Down => "etld was not running, its config was broken, or the machine was asleep",
         MissReason::Overlap => "an earlier run was still going",
         MissReason::Paused => "the pipeline was paused",
     };

@@ -1,14 +1,12 @@
 //! Decides which summaries are sent under each `notify` mode, and which messages fall due later.
 
-use std::collections::BTreeSet;
-
 use chrono::TimeDelta;
 
 use super::throttle;
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Message, Severity, Style, Weight};
 use crate::base::text;
-use crate::ledger::{DigestCounts, PipelineState, Run, RunStatus, StepStatus, Trigger};
+use crate::ledger::{DigestCounts, PipelineState, Run, RunStatus, StepStatus, ThrottleState, Trigger};
 use crate::step::pipeline::{CatchUp, Notify, Pipeline};
 
 /// In a long catch-up, the runs that go well send a summary only for this many of the last slots.
@@ -27,25 +25,29 @@ pub fn after_run(
     if is_scheduled && let Some(counts) = digest_counts(pipeline, state, now) {
         count_run(counts, run);
     }
-    track_failed_steps(&mut state.throttle.failed_steps, run);
+    let has_failed_steps = track_failed_steps(&mut state.throttle, run);
+    // Where each success is sent anyway, each failure after one must be too.
+    let damps_flapping = is_scheduled && pipeline.notify() != Notify::Always;
     if run.is_full_success()
-        && state.throttle.failed_steps.is_empty()
+        && !has_failed_steps
+        && !(damps_flapping && throttle::is_flapping(&state.throttle, now))
         && let Some(recovery) = throttle::recover(&mut state.throttle, now)
     {
-        let flapping = if recovery.is_flapping {
-            ". It keeps failing and recovering, so the same failure is now only counted"
-        } else {
-            ""
-        };
         let failed_runs = text::count(recovery.failed_runs, "failed run");
-        summary.push(Weight::Essential, Style::Line, format!("Recovered after {failed_runs}{flapping}"));
+        summary.push(Weight::Essential, Style::Line, format!("Recovered after {failed_runs}"));
         return recovery.owed.into_iter().chain([summary]).map(|message| pipeline.address(message)).collect();
     }
     if summary.is_bad_news() {
         let has_failed = matches!(run.status, RunStatus::Failed | RunStatus::Interrupted);
         // An alarm about a run that failed announces that failure too.
         state.throttle.failure_announced |= has_failed && summary.severity == Severity::Alarm;
-        state.throttle.failures += u64::from(has_failed);
+        if has_failed {
+            throttle::note_failed_run(&mut state.throttle, now);
+        }
+        if has_failed && damps_flapping && throttle::is_flapping(&state.throttle, now) {
+            let note = "It keeps failing and recovering, so the next ✅ waits for an hour with no failure";
+            summary.push(Weight::Notable, Style::Line, note);
+        }
         let sent =
             if is_scheduled { unless_repeat(pipeline, state, summary, now) } else { vec![pipeline.address(summary)] };
         throttle::note_sent(&mut state.throttle, &sent);
@@ -61,7 +63,11 @@ pub fn after_run(
 }
 
 /// A recovery is earned by the steps that failed. One that a later run skips has not recovered.
-fn track_failed_steps(failed: &mut BTreeSet<String>, run: &Run) {
+/// Returns whether any step is still waited for.
+fn track_failed_steps(state: &mut ThrottleState, run: &Run) -> bool {
+    // After a failure under format 1, it could have been any step.
+    let suspects = run.steps.iter().filter(|_| state.failure_announced).map(|step| step.name.clone());
+    let failed = state.failed_steps.get_or_insert_with(|| suspects.collect());
     if run.detail.only.is_none() {
         // A step that has left the pipeline is no longer waited for.
         failed.retain(|name| run.steps.iter().any(|step| step.name == *name));
@@ -73,6 +79,7 @@ fn track_failed_steps(failed: &mut BTreeSet<String>, run: &Run) {
             _ => {}
         }
     }
+    !failed.is_empty()
 }
 
 fn count_run(counts: &mut DigestCounts, run: &Run) {

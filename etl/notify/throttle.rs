@@ -20,8 +20,9 @@ const MAX_SENT_OF_FAMILY: usize = 5;
 /// The list is sent early when it is this long, so that it fits a message on every channel.
 const MAX_LISTED: usize = 8;
 const MAX_NAME_BYTES: usize = 150;
-/// A pipeline that recovers this often within an hour is flapping, and its failures stay throttled.
-const FLAPPING_RECOVERIES: usize = 3;
+/// A pipeline that fails again after this many recoveries within `FLAPPING_WINDOW` is flapping.
+const FLAPPING_RECOVERIES: usize = 2;
+const FLAPPING_WINDOW: TimeDelta = TimeDelta::hours(1);
 
 /// Takes in a failure or warning, and returns what is to be sent now.
 pub fn admit(state: &mut ThrottleState, message: Message, now: Timestamp) -> Vec<Message> {
@@ -95,9 +96,22 @@ fn new_alert(message: &Message, fingerprint: String, identity: &MessageIdentity,
 /// A pipeline's return to work after failures that the user has heard of.
 pub struct Recovery {
     pub failed_runs: u64,
-    pub is_flapping: bool,
     /// Lists of held-back failures, which must arrive before the good news.
     pub owed: Vec<Message>,
+}
+
+pub fn note_failed_run(state: &mut ThrottleState, now: Timestamp) {
+    if state.failures == 0 {
+        state.recoveries.retain(|at| (now - *at).abs() < FLAPPING_WINDOW);
+    }
+    state.failures += 1;
+    state.last_failed_at = Some(now);
+}
+
+/// While a pipeline flaps it is the recovery that is held back, so the last word is never a false ✅.
+pub fn is_flapping(state: &ThrottleState, now: Timestamp) -> bool {
+    state.recoveries.len() >= FLAPPING_RECOVERIES
+        && state.last_failed_at.is_some_and(|at| (now - at).abs() < FLAPPING_WINDOW)
 }
 
 /// Notes that every step that had failed works again. Returns that, if it is to be announced.
@@ -106,16 +120,12 @@ pub fn recover(state: &mut ThrottleState, now: Timestamp) -> Option<Recovery> {
         return None;
     }
     state.failure_announced = false;
-    state.recoveries.retain(|at| (now - *at).abs() < TimeDelta::hours(1));
     state.recoveries.push(now);
-    let is_flapping = state.recoveries.len() >= FLAPPING_RECOVERIES;
     let unheard = state.alerts.iter_mut().filter(|alert| alert.is_failure && !alert.variants.is_empty());
     let owed = unheard.filter_map(|alert| take_reminder(alert, now)).collect();
-    if !is_flapping {
-        // The count of failed runs stands for their true repeats, and the same failure is news again.
-        state.alerts.retain(|alert| !alert.is_failure);
-    }
-    Some(Recovery { failed_runs: std::mem::take(&mut state.failures), is_flapping, owed })
+    // The count of failed runs stands for their true repeats, and the same failure is news again.
+    state.alerts.retain(|alert| !alert.is_failure);
+    Some(Recovery { failed_runs: std::mem::take(&mut state.failures), owed })
 }
 
 /// A reminder for each alert that has had repeats, and whose quiet time is over.
@@ -167,10 +177,10 @@ mod tests {
                 let mut failure = Message::new(Severity::Failure, "failed");
                 failure.push(Weight::Evidence, Style::Tail, format!("request {minute} was refused"));
                 let admitted = admit(&mut state, failure, now);
-                state.failures += 1;
+                note_failed_run(&mut state, now);
                 note_sent(&mut state, &admitted);
                 sent.extend(admitted.into_iter().map(|message| message.headline));
-            } else {
+            } else if !is_flapping(&state, now) {
                 sent.extend(
                     recover(&mut state, now).map(|recovery| format!("recovered after {}", recovery.failed_runs)),
                 );
@@ -192,6 +202,8 @@ mod tests {
             day(|minute| minute == 0 || minute == 5),
             ["failed", "recovered after 1", "failed", "recovered after 1"]
         );
-        assert!(day(|minute| minute % 2 == 0).len() < 200);
+        let flapping = day(|minute| minute < 100 && minute % 2 == 0);
+        let twice = ["failed", "recovered after 1", "failed", "recovered after 1"];
+        assert_eq!(flapping, [&twice[..], &["failed", "failed · 30 more times", "recovered after 48"]].concat());
     }
 }

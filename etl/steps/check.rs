@@ -186,6 +186,14 @@ impl Fresh {
             let earlier = format!("{sql} WHERE CAST(t.{} AS TEXT) < $1", db::quote_table(&self.column));
             newest = database.scalar(&earlier, &[horizon.into()]).await?;
         }
+        if database.is_postgres()
+            && newest.as_text().is_some_and(|text| NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").is_ok())
+        {
+            // A time with no zone is UTC, unless SQL wrote it in the session's zone. The older reading is the safe one.
+            let older =
+                "SELECT CAST(least($1::text::timestamp, $1::text::timestamp::timestamptz AT TIME ZONE 'UTC') AS TEXT)";
+            newest = database.scalar(older, &[newest]).await?;
+        }
         Ok(newest)
     }
 

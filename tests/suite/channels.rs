@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::support::channels::{FakeChannel, HOOK_SECRET, Service};
 use crate::support::config::{command, daily, sql};
 use crate::support::daemon::{start_at, travel};
+use crate::support::http::{Reply, Request, Server};
 use crate::support::telegram::{CHAT_ID, Failure};
 use crate::support::{Sandbox, assert_contains, assert_lacks, wait_until};
 
@@ -223,6 +224,57 @@ fn with_no_token_or_a_broken_pipeline_the_fallback_still_hears() {
     sandbox.write_config(&(hook.config("hook") + "fallback = true\n" + &daily("retrys = 1")));
     let _daemon = sandbox.start_daemon();
     hook.wait_for_text("etld.toml:");
+}
+
+#[test]
+fn the_news_of_a_broken_config_goes_through_each_channel_that_can_still_be_read() {
+    for mistake in ["[daemon]\nwatchdg = '2m'", "[channel.other]\ntype = 'slak'", "[daemon]\nwatchdog = “2m”"] {
+        let hook = FakeChannel::start(Service::Webhook);
+        let config = format!("{mistake}\n{}{}", hook.config("hook"), daily(&command("a", "true")));
+        let sandbox = Sandbox::new(&config).without_telegram();
+        let _daemon = sandbox.start(&["daemon"]);
+        assert_contains(&hook.wait_for_text("etld cannot start"), "etld.toml:2");
+    }
+}
+
+#[test]
+fn a_failure_whose_channel_is_not_set_up_goes_to_one_that_is() {
+    let hook = FakeChannel::start(Service::Webhook);
+    let sandbox = Sandbox::new(&(hook.config("hook") + &daily(&command("a", "exit 1")))).without_telegram();
+    sandbox.etld(&["run"]).expect_code(1);
+    assert_contains(&hook.wait_for_text("daily failed at a"), "the channel telegram, which is not set up");
+}
+
+/// A project whose report goes to a Slack URL at `server`.
+fn reporting_to(server: &Server) -> Sandbox {
+    let channel = format!("[channel.team]\ntype = 'slack'\nurl = '{}/hooks/{HOOK_SECRET}'\n", server.url());
+    Sandbox::new(&(channel + &daily(&stock_report("send_to = 'team'"))))
+}
+
+#[test]
+fn a_web_page_is_no_delivery_and_an_answer_that_quotes_the_url_is_masked() {
+    let portal = Server::start(|_| Reply::text(200, "<html>Welcome</html>"));
+    reporting_to(&portal).etld(&["doctor"]).expect_code(1).expect_stdout("answered with a web page");
+    let quoting = Server::start(|_| Reply::text(403, format!("no such hook: /hooks/{HOOK_SECRET}")));
+    let report = reporting_to(&quoting).etld(&["doctor"]).expect_code(1).expect_stdout("no such hook").stdout;
+    assert_lacks(&report, HOOK_SECRET);
+}
+
+#[test]
+fn a_report_that_its_channel_refuses_is_told_on_telegram() {
+    let has_table = |request: &Request| String::from_utf8_lossy(&request.body).contains("rope");
+    let picky = Server::start(move |request| Reply::text(if has_table(request) { 400 } else { 200 }, "ok"));
+    let sandbox = reporting_to(&picky);
+    sandbox.run();
+    sandbox.telegram.wait_for_message("team refused a message");
+}
+
+#[test]
+fn a_name_in_a_steps_output_is_no_mention_on_telegram() {
+    let sandbox = Sandbox::new(&daily(&command("a", "echo ask @bob or ana@example.com; exit 1")));
+    sandbox.etld(&["run"]).expect_code(1);
+    let sent = sandbox.telegram.wait_for_calls("sendMessage", 1);
+    assert_contains(&sent[0].param("text").unwrap(), "ask <code>@bob</code> or ana@example.com");
 }
 
 #[test]

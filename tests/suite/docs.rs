@@ -81,8 +81,8 @@ fn every_test_that_a_guarantee_names_exists() {
     let tests = matches("`([^`]+)`", &last_cells.concat());
     assert!(tests.len() >= 20, "{tests:?}");
     for test in tests {
-        let (module, function) = test.rsplit_once("::").unwrap_or((&test, ""));
-        let source = read(&repository().join(format!("tests/suite/{}.rs", module.replace("::", "/"))));
-        assert!(function.is_empty() || source.contains(&format!("fn {function}(")), "{test}");
+        let file_of = |module: &str| repository().join(format!("tests/suite/{}.rs", module.replace("::", "/")));
+        let is_function = |(module, function)| read(&file_of(module)).contains(&format!("fn {function}("));
+        assert!(file_of(&test).exists() || test.rsplit_once("::").is_some_and(is_function), "{test}");
     }
 }

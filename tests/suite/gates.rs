@@ -45,6 +45,37 @@ on_both_databases! {
 }
 
 #[test]
+fn a_resumed_run_leaves_out_the_time_that_other_runs_have_covered() {
+    let window = command("work", "test ! -e broken; echo ${ETLD_LAST_SUCCESS:8:2}-${ETLD_SLOT:8:2} >> windows");
+    let sandbox = Sandbox::new(&daily(&(gate() + &window)));
+    on_day(&sandbox, 1, &[], &["run"]);
+    on_day(&sandbox, 2, &["broken"], &["run"]);
+    on_day(&sandbox, 3, &[], &["run"]);
+    on_day(&sandbox, 3, &[], &["resume", "2"]).expect_code(0);
+    on_day(&sandbox, 4, &["broken"], &["run"]);
+    on_day(&sandbox, 5, &["broken"], &["run"]);
+    on_day(&sandbox, 6, &["closed"], &["run"]);
+    on_day(&sandbox, 6, &[], &["resume", "4"]).expect_code(0);
+    on_day(&sandbox, 6, &[], &["resume", "5"]).expect_code(0);
+    on_day(&sandbox, 7, &[], &["run"]);
+    // One that was asked for an earlier date keeps that date's window.
+    on_day(&sandbox, 7, &["broken"], &["run", "--date", "2030-01-03"]);
+    on_day(&sandbox, 7, &[], &["resume"]).expect_code(0);
+    assert_eq!(sandbox.read("windows"), "01-01\n01-03\n02-02\n03-04\n04-05\n05-07\n02-03\n");
+}
+
+#[test]
+fn after_a_failure_under_format_1_only_a_run_that_skips_nothing_is_a_recovery() {
+    let sandbox = Sandbox::new(&daily(&(gate() + &command("work", "test ! -e broken"))));
+    on_day(&sandbox, 1, &["broken"], &["run"]);
+    sandbox.ledger.query("UPDATE pipelines SET state = json_remove(state, '$.told.failed_steps', '$.owed')");
+    on_day(&sandbox, 2, &["closed"], &["run"]);
+    assert_lacks(&sandbox.telegram.transcript(), "Recovered");
+    on_day(&sandbox, 3, &[], &["run"]);
+    sandbox.telegram.wait_for_message("Recovered");
+}
+
+#[test]
 fn a_skipped_step_keeps_its_last_success_when_it_is_run_alone_or_resumed() {
     let sandbox =
         Sandbox::new(&daily(&(gate() + &command("work", "echo ${ETLD_LAST_SUCCESS:0:10} >> seen; test ! -e broken"))));

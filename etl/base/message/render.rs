@@ -131,7 +131,10 @@ impl TextFormat {
         let mut overhead = open.len() + close.len() + 1;
         let mut kept = Vec::new();
         for line in lines {
-            let line = format!("{indent}{}", self.shorten(line, line_limit, Markup::escape));
+            let mut line = format!("{indent}{}", self.shorten(line, line_limit, Markup::escape));
+            if self.markup == Markup::Html && block.style != Style::Monospace {
+                line = without_mentions(&line);
+            }
             let Some(left) = room.checked_sub(self.length(&line) + 1 + overhead) else { break };
             *room = left;
             overhead = 0;
@@ -157,6 +160,18 @@ impl TextFormat {
         }
         text
     }
+}
+
+/// Telegram notifies the user of each `@name` in a text, unless it is set as code.
+fn without_mentions(html: &str) -> String {
+    let is_mention = |word: &str| {
+        let is_start =
+            |at: usize| !word[..at].ends_with(char::is_alphanumeric) && word[at + 1..].starts_with(char::is_alphabetic);
+        word.match_indices('@').any(|(at, _)| is_start(at))
+    };
+    let words =
+        html.split(' ').map(|word| if is_mention(word) { format!("<code>{word}</code>") } else { word.to_owned() });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 impl Markup {
@@ -261,7 +276,7 @@ mod tests {
             }
             let html = message.render(telegram(Markup::Html));
             prop_assert_eq!(html.matches("<pre>").count(), html.matches("</pre>").count());
-            let markup = ["<b>", "</b>", "<pre>", "</pre>", "&lt;", "&gt;", "&amp;"];
+            let markup = ["<b>", "</b>", "<pre>", "</pre>", "<code>", "</code>", "&lt;", "&gt;", "&amp;"];
             let bare = markup.iter().fold(html, |text, known| text.replace(known, ""));
             prop_assert!(!bare.contains(['<', '>', '&']));
         }

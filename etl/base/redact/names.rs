@@ -14,10 +14,12 @@ const SETTING_FIRST_WORDS: &str = "ALLOW DISABLE ENABLE MAX MIN NUM REQUIRE SKIP
 const SETTING_LAST_WORDS: &str = "AGE ALGORITHM AUDIENCE BACKEND COLUMN COLUMNS COUNT DAYS DISABLED DOMAIN EMAIL ENABLED \
     ENDPOINT EXPIRATION EXPIRES EXPIRY FIELD FORMAT HEADER HOST HOURS INTERVAL ISSUER LENGTH LIFETIME LIMIT LOGIN MECHANISM \
     METHOD MINUTES MODE MS NAME POLICY PORT PREFIX PROVIDER REALM REGION REQUIRED SCHEME SCOPE SCOPES SECONDS SERVER SIZE \
-    SOURCE STRATEGY TIMEOUT TTL TYPE URI URL USER USERNAME VERSION";
+    SOURCE STRATEGY SYMBOL TIMEOUT TTL TYPE URI URL USER USERNAME VERSION";
 /// As in `SORT_KEY`: a key that opens nothing.
-const DATA_KEYS: &str =
-    "CACHE CURSOR DEDUP FOREIGN GROUP HASH JOIN MERGE OBJECT PARTITION PRIMARY ROUTING SHARD SORT UNIQUE";
+const DATA_KEYS: &str = "BLOB CACHE CURSOR DEDUP FILE FOREIGN GROUP HASH JOIN MERGE OBJECT PARTITION PRIMARY PROJECT ROUTING S3 \
+    SHARD SORT SPACE UNIQUE";
+/// Ordinary words that end as `APIKEY` does.
+const NOT_KEYS: &str = "DONKEY HOCKEY HOTKEY JOCKEY MONKEY TURKEY TURNKEY WHISKEY";
 
 /// Whether a variable, header or parameter is named like a key. [`is_secret`] has the last word.
 ///
@@ -56,6 +58,7 @@ fn is_setting(name: &str, value: &str) -> bool {
         [.., "HEADER" | "LOGIN" | "USER"] if value.contains([' ', ':', '=']) => false,
         [.., last] if is_in(SETTING_LAST_WORDS, last) => true,
         [first, ..] if is_in(SETTING_FIRST_WORDS, first) && is_amount => true,
+        _ if words.iter().all(|word| is_in(NOT_KEYS, word) || !is_secret_name(word)) && !name.ends_with("_PWD") => true,
         [.., kind, "KEY" | "KEYS"] if is_in(DATA_KEYS, kind) => is_plain_words,
         // As in `TOKEN_REFRESH_AFTER=86400`. A password may well be a number, and a token is no short one.
         [.., last] => is_amount && value.len() < SHORTEST_PARAMETER && !is_password_name(name) && !is_secret_name(last),
@@ -67,6 +70,13 @@ fn is_setting(name: &str, value: &str) -> bool {
 pub fn is_password_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     ["PASS", "PW", "SECRET"].iter().any(|word| name.contains(word))
+}
+
+/// Whether `text`, which its place or name makes suspect, is too long and too mixed for a word or a number.
+pub fn could_be_key(text: &str) -> bool {
+    text.len() >= SHORTEST_PARAMETER
+        && text.contains(|c: char| c.is_ascii_digit())
+        && text.contains(char::is_alphabetic)
 }
 
 /// Whether `text` has a stretch that a machine made up, as a token has.

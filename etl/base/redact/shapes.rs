@@ -97,7 +97,7 @@ fn assigned_secret(text: &str, at: usize) -> Option<Span> {
         _ if names::is_password_name(&name) && is_assignment => true,
         // These name a row or a page more often than they open anything.
         "key" | "token" => false,
-        _ => names::looks_random(written),
+        _ => names::looks_random(written) || (is_assignment && names::could_be_key(written)),
     };
     (is_secret && is_literal(written)).then_some(value)
 }

@@ -57,6 +57,15 @@ fn a_secret_that_nobody_registered_is_masked_by_its_shape() {
 }
 
 #[test]
+fn a_short_key_is_masked_beside_its_name_and_as_a_part_of_a_variable() {
+    assert_eq!(scrub("url: /v1/x?api_key=Qm7urlKey12345"), "url: /v1/x?api_key=***");
+    assert_eq!(scrub(r#"{"refresh_token":"rrrr8877665544"}"#), r#"{"refresh_token":"***"}"#);
+    register_variable("BASIC_AUTH", "bob:Xq7b0bsPassw0rd");
+    register_variable("API_KEYS", "first-key-0001,second-key-0002");
+    assert_eq!(scrub("bob Xq7b0bsPassw0rd second-key-0002"), "bob *** ***");
+}
+
+#[test]
 fn what_only_resembles_a_secret_is_left() {
     let lines = [
         "https://ana@bitbucket.org/a/b ssh://deploy-user-of-shop@host",
@@ -86,6 +95,7 @@ fn a_setting_is_no_secret_and_a_weak_password_is_one() {
     let is_secret = |pair: &str| pair.split_once('=').is_some_and(|(name, value)| holds_secret(name, value));
     let settings = "AUTH_ENABLED=false TOKEN_TTL=86400 AUTH_USER=admin USE_AUTH=False MAX_KEYS=10000 SORT_KEY=created_at \
                     TOKEN_REFRESH_AFTER=90min TOKEN_URL=https://login.example.com/token SSL_KEY=/etc/passwd \
+                    JIRA_PROJECT_KEY=SALES S3_KEY=exports/orders.csv TURKEY=Ankara TOKEN_SYMBOL=MATIC \
                     SLACK_API=https://slack.com/api/conversations.history";
     for setting in settings.split(' ') {
         assert!(!is_secret(setting), "{setting}");

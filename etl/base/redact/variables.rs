@@ -15,8 +15,8 @@ pub fn secrets_in(name: &str, value: &str) -> Vec<String> {
     // `GOOGLE_APPLICATION_CREDENTIALS` only says where the secret is.
     if names::is_secret(name, value) && !(value.starts_with('/') && Path::new(value).is_file()) {
         secrets.push(value.to_owned());
-        // The token of `Bearer TOKEN`, or each key of a list.
-        let parts = value.split([' ', ',', ';', ':']).filter(|part| names::looks_random(part));
+        // The token of `Bearer TOKEN`, the password of `user:password`, or each key of a list.
+        let parts = value.split([' ', ',', ';', ':']).filter(|part| names::could_be_key(part));
         secrets.extend(parts.map(str::to_owned));
     }
     match serde_json::from_str(value) {

@@ -63,8 +63,7 @@ impl ConfigWatcher {
     pub async fn wait_for_good(&self, outbox: &Outbox, link: &SupervisorLink) -> Project {
         loop {
             link.beat(&DaemonSettings::default());
-            // If the mistake is in a pipeline, the channels can still be read, and can carry the news of it.
-            if let Ok(settings) = Settings::load(&self.path, self.registry.apps()) {
+            if let Some(settings) = Settings::with_usable_channels(&self.path) {
                 outbox.set_channels(&settings);
             }
             match self.load() {

@@ -46,8 +46,7 @@ impl Pass<'_> {
                     headlines.push(format!("{name} is now called {successor}"));
                     lines.push(format!(
                         "{name} is now {successor}, which has the same steps. It keeps its last_success, its place in the \
-                         schedule and any pause, and waits for a run of {name} that is still going. Its load steps \
-                         start afresh, as files and cursors are remembered by the pipeline's name."
+                         schedule and any pause, and waits for a run of {name} that is still going."
                     ));
                     new.remove(&successor);
                 }

@@ -68,6 +68,7 @@ impl RunPlan {
         let mut run = Run::new(&pipeline.name, trigger, values, clock::now());
         run.detail.held_back =
             state.held_back.iter().map(|(step, success)| (step.clone(), success.map(for_this_run))).collect();
+        run.detail.follows_last_success = !state.last_success.is_some_and(is_past);
         run.detail.only = only;
         if !session.insert_run(&mut run, Some(&pipeline.stored())).await? {
             return Ok(None);
@@ -78,7 +79,8 @@ impl RunPlan {
 
     /// Reopens an ended run under today's definition, as the fix for it is often in the config.
     /// Every step that did not finish gets its retries afresh.
-    pub async fn resume(session: &mut Session<'_>, run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
+    pub async fn resume(session: &mut Session<'_>, mut run: Run, pipeline: Rc<Pipeline>) -> Result<Self> {
+        skipped_work::leave_out_covered_time(&mut run, &session.pipeline(&pipeline.name).await?);
         let mut plan = Self::new(session, run, pipeline).await?;
         for step in plan.run.steps.iter_mut().filter(|step| !matches!(step.status, StepStatus::Ok | StepStatus::NoData))
         {

@@ -43,6 +43,24 @@ pub fn advance_last_success(state: &mut PipelineState, pipeline: &Pipeline, run:
     state.held_back = held_back;
 }
 
+/// For a run that is resumed: moves each step's `last_success` past the time that other runs have covered
+/// for it since, so that no window is processed twice.
+pub fn leave_out_covered_time(run: &mut Run, state: &PipelineState) {
+    if !run.detail.follows_last_success && run.detail.trigger != Trigger::Schedule {
+        return;
+    }
+    let slot = run.detail.values.slot;
+    let advance = |was: Option<Timestamp>, now: Option<Timestamp>| was.max(now.map(|now| now.min(slot)));
+    let last_success = advance(run.detail.values.last_success, state.last_success);
+    let of_step = |name: &String| {
+        let now = state.held_back.get(name).copied().unwrap_or(state.last_success);
+        (name.clone(), advance(run.values_for(name).last_success, now))
+    };
+    let held_back = run.detail.held_back.keys().chain(state.held_back.keys()).map(of_step);
+    run.detail.held_back = held_back.filter(|(_, success)| *success != last_success).collect();
+    run.detail.values.last_success = last_success;
+}
+
 /// Notes the steps that an ended run left unfinished, and forgets those that have now ended well.
 pub fn record_owed(state: &mut PipelineState, pipeline: &Pipeline, run: &Run) {
     let run_date = run.detail.values.run_date;
@@ -85,9 +103,9 @@ pub async fn owed_warnings(session: &mut Session<'_>, run: &Run) -> Result<Vec<S
     let mut warnings = Vec::new();
     for (OwedWork { run_id, run_date }, steps) in by_run {
         let remedy = match session.run(run_id).await? {
-            Some(_) => format!("etld resume {run_id}"),
-            // It has left the history.
-            None => {
+            Some(unfinished) if unfinished.pipeline == run.pipeline => format!("etld resume {run_id}"),
+            // It has left the history, or the pipeline has been renamed.
+            _ => {
                 let run_alone = |step| format!("etld run {} --date {run_date} --step {step}", run.pipeline);
                 steps.iter().map(run_alone).collect::<Vec<_>>().join(" && ")
             }

@@ -210,7 +210,7 @@ pub fn main(role: Role, plugins: Plugins) -> ExitCode {
 
 /// Sends the message that the supervisor passed as an argument.
 /// After it come the supervisor's own arguments, which say where the config is.
-pub fn send_for_supervisor(plugins: &Plugins) -> ExitCode {
+pub fn send_for_supervisor() -> ExitCode {
     const SEND_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
     let sent = block_on(async {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).map_err(failed)?;
@@ -218,7 +218,7 @@ pub fn send_for_supervisor(plugins: &Plugins) -> ExitCode {
         let outbox = Outbox::with_logging(TelegramChat::from_environment()?);
         let words = std::env::args_os().take(1).chain(std::env::args_os().skip(4));
         let config = Arguments::try_parse_from(words).ok().and_then(|arguments| arguments.config);
-        if let Ok(settings) = Settings::load(&ConfigFile::locate(config.as_deref()), plugins.registry.apps()) {
+        if let Some(settings) = Settings::with_usable_channels(&ConfigFile::locate(config.as_deref())) {
             outbox.set_channels(&settings);
         }
         outbox.post_directly(serde_json::from_str(&std::env::args().nth(3).unwrap_or_default()).map_err(failed)?);

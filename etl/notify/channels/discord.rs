@@ -29,7 +29,7 @@ impl Channel for Discord {
 
     async fn send(&self, message: &Message) -> Result<(), Refusal> {
         let body = payload(&message.render(self.format()));
-        web::post(&self.0, web::TIMEOUT, |request| request.query(&CONFIRM).json(&body)).await
+        web::post_to_api(&self.0, web::TIMEOUT, |request| request.query(&CONFIRM).json(&body)).await
     }
 
     fn takes_files(&self) -> bool {
@@ -40,7 +40,7 @@ impl Channel for Discord {
         let form = Form::new()
             .text("payload_json", payload(&self.format().caption(&file.caption)).to_string())
             .part("files[0]", Part::bytes(file.bytes.clone()).file_name(file.name.clone()));
-        web::post(&self.0, UPLOAD_TIMEOUT, |request| request.query(&CONFIRM).multipart(form)).await
+        web::post_to_api(&self.0, UPLOAD_TIMEOUT, |request| request.query(&CONFIRM).multipart(form)).await
     }
 }
 

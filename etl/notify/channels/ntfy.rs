@@ -29,6 +29,6 @@ impl Channel for Ntfy {
         };
         // All text goes in the body, so none can add a header.
         let text = message.render(self.format());
-        web::post(&self.0, web::TIMEOUT, |request| request.header("Priority", priority).body(text)).await
+        web::post_to_api(&self.0, web::TIMEOUT, |request| request.header("Priority", priority).body(text)).await
     }
 }

@@ -24,6 +24,6 @@ impl Channel for Slack {
 
     async fn send(&self, message: &Message) -> Result<(), Refusal> {
         let body = json!({"text": message.render(self.format()), "unfurl_links": false, "unfurl_media": false});
-        web::post(&self.0, web::TIMEOUT, |request| request.json(&body)).await
+        web::post_to_api(&self.0, web::TIMEOUT, |request| request.json(&body)).await
     }
 }

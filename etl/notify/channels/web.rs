@@ -9,18 +9,34 @@ use super::{RateLimit, Refusal};
 use crate::base::{http, redact};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
+const SHORTEST_SECRET_SEGMENT: usize = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 pub fn rate_limit(url: &Url, burst: u32, interval: Duration) -> RateLimit {
     RateLimit { key: url.to_string(), burst, interval }
 }
 
-/// Sends the request that `build` completes. Errors name the host only, as the rest of the URL is a secret.
-pub async fn post(
+/// [`post`] for a service whose API never answers with a web page. One that does is a portal or a proxy's
+/// sign-in form, and has not passed the message on.
+pub async fn post_to_api(
     url: &Url,
     timeout: Duration,
     build: impl FnOnce(RequestBuilder) -> RequestBuilder,
 ) -> Result<(), Refusal> {
+    if post(url, timeout, build).await?.starts_with('<') {
+        let cause = format!("{} answered with a web page", url.host_str().unwrap_or_default());
+        return Err(Refusal::Blocked { cause, fix: "check the channel's `url`, and any proxy" });
+    }
+    Ok(())
+}
+
+/// Sends the request that `build` completes, and returns the answer. Errors name the host only, as the rest
+/// of the URL is a secret.
+pub async fn post(
+    url: &Url,
+    timeout: Duration,
+    build: impl FnOnce(RequestBuilder) -> RequestBuilder,
+) -> Result<String, Refusal> {
     let host = url.host_str().unwrap_or_default();
     let unreachable = |error| Refusal::Transient(format!("{host} cannot be reached: {}", http::describe(error)));
     // A new client each time, so no pooled connection can have died. A redirect would turn the POST
@@ -28,12 +44,16 @@ pub async fn post(
     let client = http::builder().redirect(reqwest::redirect::Policy::none()).read_timeout(timeout).timeout(timeout);
     let response = build(client.build().map_err(unreachable)?.post(url.clone())).send().await.map_err(unreachable)?;
     let status = response.status();
-    if status.is_success() {
-        return Ok(());
-    }
     let pause = http::retry_after(&response);
     let body = http::read_limited(response, 1 << 16).await.unwrap_or_default();
-    let answer = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut answer = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
+    if status.is_success() {
+        return Ok(answer);
+    }
+    // An error often quotes the path that was asked for.
+    for segment in url.path().split('/').filter(|segment| segment.len() >= SHORTEST_SECRET_SEGMENT) {
+        answer = answer.replace(segment, redact::MASK);
+    }
     let says = if answer.is_empty() || answer.starts_with('<') {
         String::new()
     } else {

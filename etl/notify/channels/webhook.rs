@@ -24,6 +24,6 @@ impl Channel for Webhook {
         let text = message.render(self.format());
         let body =
             json!({"severity": message.severity, "pipeline": message.pipeline, "run_id": message.run_id, "text": text});
-        web::post(&self.0, web::TIMEOUT, |request| request.json(&body)).await
+        web::post(&self.0, web::TIMEOUT, |request| request.json(&body)).await.map(drop)
     }
 }

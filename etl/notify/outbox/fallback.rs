@@ -57,7 +57,7 @@ pub fn copy_for(fallback: &str, message: &Message, why: &str) -> Option<Message>
     Some(copy)
 }
 
-/// For a message whose content `source` has refused.
+/// For a message whose content `source` has refused: the fallbacks get its bad news, and etld's own channels are told.
 pub async fn relay_refused(
     outbox: &Outbox,
     session: &mut Session<'_>,
@@ -68,6 +68,21 @@ pub async fn relay_refused(
         if let Some(copy) = copy_for(&fallback.name, message, &format!("{} refused this message", source.title())) {
             item::enqueue(session, fallback.queue, copy).await?;
             fallback.has_messages.notify_one();
+        }
+    }
+    // A refusal of such a notice is not told in turn, or two channels could go on for ever.
+    if !message.is_relayed {
+        let explanation = format!("It got at most the first line of: {}", message.headline);
+        let notice = Message {
+            is_relayed: true,
+            ..Message::alert(format!("⚠️ {} refused a message", source.title()), explanation)
+        };
+        let own_channels = outbox.own_channels();
+        for route in
+            outbox.routes().iter().filter(|route| route.name != source.name && own_channels.contains(&route.name))
+        {
+            item::enqueue(session, route.queue, notice.clone()).await?;
+            route.has_messages.notify_one();
         }
     }
     Ok(())

@@ -90,8 +90,11 @@ impl<'a> FileSender<'a> {
             }
             // A chat may take text and refuse every file, so even a refusal of the whole chat holds nothing up.
             Err(refusal) => Some(Message {
-                send_to: vec![self.route.name.clone()],
-                ..Message::alert(format!("⚠️ {} could not be sent", file.name), refusal.to_string())
+                send_to: [self.outbox.own_channels(), vec![self.route.name.clone()]].concat(),
+                ..Message::alert(
+                    format!("⚠️ {} could not be sent", file.name),
+                    format!("{}: {refusal}", self.route.title()),
+                )
             }),
         };
         self.unrecorded = Some(key);

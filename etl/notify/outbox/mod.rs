@@ -297,17 +297,22 @@ impl Outbox {
         }
     }
 
-    /// Each route that gets the message, with its copy. Bad news for a channel that is not set up goes to the fallbacks.
+    /// Each route that gets the message, with its copy. Bad news for a channel that is not set up
+    /// goes to the fallbacks. If nobody else would get it, it goes to etld's own channels.
     fn copies_of(&self, message: &Message) -> Vec<(Rc<Route>, Message)> {
         let mut message = message.clone();
+        let own_channels = self.own_channels();
         if message.send_to.is_empty() {
-            message.send_to = self.own_channels();
+            message.send_to = own_channels.clone();
         }
         let routes = self.routes();
         let absent = message.send_to.iter().find(|name| routes.iter().all(|route| route.name != **name));
+        let has_no_route = routes.iter().all(|route| !message.send_to.contains(&route.name));
+        let stands_in =
+            |route: &Route| route.fallback_after().is_some() || (has_no_route && own_channels.contains(&route.name));
         let copy_for = |route: &Rc<Route>| match absent {
             _ if message.send_to.contains(&route.name) => Some(message.clone()),
-            Some(name) if route.fallback_after().is_some() => fallback::copy_for(
+            Some(name) if stands_in(route) => fallback::copy_for(
                 &route.name,
                 &message,
                 &format!("This is for the channel {name}, which is not set up"),

@@ -119,7 +119,7 @@ fn join_by(queue: Vec<Waiting>, key: impl Fn(&Waiting) -> Option<String>) -> Vec
     joined.into_iter().flatten().collect()
 }
 
-/// As many of the held messages as fit one digest, the worst first. `None` if that is not worth a digest.
+/// As many of the held messages as fit one digest, where the worst have the first claim to its room. `None` if that is not worth a digest.
 fn digest(queue: &[Waiting], facts: &QueueFacts) -> Option<Delivery> {
     let is_listable = |waiting: &&Waiting| is_held(waiting, facts) && waiting.message.report_tables().next().is_none();
     let mut candidates: Vec<&Waiting> = queue.iter().filter(is_listable).collect();
@@ -156,7 +156,10 @@ fn digest_of(listed: &[&Waiting]) -> Message {
     let mut digest =
         Message::new(severity, format!("{mark} {} could not be sent on time{worst}", text::count(total, "message")));
     digest.more = Some("etld history".to_owned());
-    for Waiting { count, last_at, message, .. } in listed {
+    // In the order in which they were written, so that the last word is the latest.
+    let mut in_order = listed.to_vec();
+    in_order.sort_by_key(|waiting| waiting.last_id());
+    for Waiting { count, last_at, message, .. } in in_order {
         let times = if *count > 1 { format!("{} × ", text::number(count)) } else { String::new() };
         digest.push(Weight::Failure, Style::Paragraph, format!("{times}{}", message.headline));
         let written = if *count > 1 { "The latest was written" } else { "Written" };

@@ -44,6 +44,15 @@ fn sql_gives_what_psql_gives_wherever_the_settings_are_made() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_stale_time_that_sql_wrote_in_a_zone_ahead_of_utc_is_not_fresh() {
+    let write = sql("write", "sql", "CREATE TABLE t AS SELECT (now() - interval '8 hours')::timestamp AS at");
+    let check = step("fresh", "check", "table = 't'\nfresh = { column = 'at', within = '2h' }");
+    let sandbox = Sandbox::on(Backend::Postgres, &daily(&(write + &check))).with_env("PGTZ", "Asia/Tokyo");
+    sandbox.etld(&["run"]).expect_code(1).expect_stdout("t is stale");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn loads_cursors_checks_reports_and_the_ledger_are_right_in_any_zone_and_date_style() {
     let sandbox = Sandbox::on(Backend::Postgres, "");
     for database in [&sandbox.database, &sandbox.ledger] {
