@@ -142,7 +142,7 @@ impl<R: Read> Rows for Splitter<R> {
             row.raw_len = raw;
             for &field in &self.scanner.escaped {
                 let start = row.text.len();
-                row.text.push_str(&text[row.fields[field].clone()].replace("\"\"", "\""));
+                push_unescaped(&text[row.fields[field].clone()], &mut row.text);
                 row.fields[field] = start..row.text.len();
             }
             // DOS programs end a file with Ctrl-Z.
@@ -213,7 +213,11 @@ impl Scanner {
             }
             fields.push(quoted.unwrap_or_else(|| {
                 at = start + bytes[start..].iter().take_while(|&&byte| !ends_field(byte)).count();
-                start..at - bytes[start..at].iter().rev().take_while(|&&b| is_space(b)).count()
+                let mut end = at;
+                while end > start && is_space(bytes[end - 1]) {
+                    end -= 1;
+                }
+                start..end
             }));
             if fields.len() > MAX_COLUMNS {
                 return Err(SplitError::TooWide);
@@ -239,6 +243,15 @@ fn closing_quote(bytes: &[u8], from: usize) -> Option<(usize, bool)> {
         }
         at = quote + 2;
     }
+}
+
+/// Appends a quoted field, in which every quote is doubled, with one quote for each pair.
+fn push_unescaped(mut field: &str, text: &mut String) {
+    while let Some(quote) = memchr::memchr(b'"', field.as_bytes()) {
+        text.push_str(&field[..=quote]);
+        field = &field[quote + 2..];
+    }
+    text.push_str(field);
 }
 
 fn line_ends(bytes: &[u8]) -> u64 {
