@@ -73,7 +73,8 @@ pub(super) fn folder_of(path: &Path) -> PathBuf {
 
 /// As much of a config as can be parsed, passing over the lines that are not TOML.
 pub(super) fn read_despite_errors(path: &Path) -> Option<ConfigTable> {
-    let text = read_text(path).ok()?;
+    let bytes = read_bytes(path).ok()?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let (root, _errors) = DeTable::parse_recoverable(&text);
     serde::Deserialize::deserialize(toml::de::Deserializer::from(root)).ok().map(to_table)
 }
@@ -91,15 +92,19 @@ fn offset_of(root: &DeValue, place: &[String]) -> Option<usize> {
 
 /// A file that the user wrote, in UTF-8 or in the encoding that its byte-order mark names.
 pub fn read_text(path: &Path) -> std::io::Result<String> {
+    match encoding_rs::UTF_8.decode(&read_bytes(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(std::io::Error::other("it is not UTF-8 text; save it as UTF-8")),
+    }
+}
+
+fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(std::io::Error::other("it is larger than the limit of 16 MiB"));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(std::io::Error::other("it is not UTF-8 text; save it as UTF-8")),
-    }
+    Ok(bytes)
 }
 
 /// A value from the command line: TOML, or else a string that needs no quotes.

@@ -6,6 +6,7 @@ use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use super::receipts::{self, KnownReceipt};
+use super::runs::{Run, Trigger};
 use super::throttle::ThrottleState;
 use super::{Session, json, parse};
 use crate::base::clock::Timestamp;
@@ -58,6 +59,15 @@ impl PipelineState {
         self.owed = former.owed.clone();
         self.receipts.extend(former.receipts.iter().cloned());
         self.renamed_from = former.renamed_from.clone().or_else(|| Some(former_name.to_owned()));
+    }
+
+    /// Whether `step` was left unfinished by a run that is later than `run`, whose work `run` does not do.
+    pub fn is_owed_for_later_run(&self, step: &str, run: &Run) -> bool {
+        self.owed.get(step).is_some_and(|owed| {
+            let is_for_earlier_date =
+                run.detail.trigger != Trigger::Schedule && run.detail.values.run_date < owed.run_date;
+            run.id < owed.run_id || (run.id > owed.run_id && is_for_earlier_date)
+        })
     }
 
     /// After the clock was set back: a success after `now` would hide the rows that are still to come.

@@ -6,7 +6,7 @@ use super::throttle;
 use crate::base::clock::{self, Timestamp};
 use crate::base::message::{Message, Severity, Style, Weight};
 use crate::base::text;
-use crate::ledger::{DigestCounts, PipelineState, Run, RunStatus, StepStatus, ThrottleState, Trigger};
+use crate::ledger::{DigestCounts, PipelineState, Run, RunStatus, StepStatus, Trigger};
 use crate::step::pipeline::{CatchUp, Notify, Pipeline};
 
 /// In a long catch-up, the runs that go well send a summary only for this many of the last slots.
@@ -25,7 +25,7 @@ pub fn after_run(
     if is_scheduled && let Some(counts) = digest_counts(pipeline, state, now) {
         count_run(counts, run);
     }
-    let has_failed_steps = track_failed_steps(&mut state.throttle, run);
+    let has_failed_steps = track_failed_steps(state, run);
     // Where each success is sent anyway, each failure after one must be too.
     let damps_flapping = is_scheduled && pipeline.notify() != Notify::Always;
     if run.is_full_success()
@@ -59,15 +59,19 @@ pub fn after_run(
         Notify::Digest => !is_scheduled || state.last_success.is_none(),
         Notify::Failures => false,
     };
-    if is_wanted { vec![pipeline.address(summary)] } else { Vec::new() }
+    if !is_wanted {
+        return Vec::new();
+    }
+    let owed = throttle::forget_failures(&mut state.throttle, now);
+    owed.into_iter().chain([summary]).map(|message| pipeline.address(message)).collect()
 }
 
-/// A recovery is earned by the steps that failed. One that a later run skips has not recovered.
-/// Returns whether any step is still waited for.
-fn track_failed_steps(state: &mut ThrottleState, run: &Run) -> bool {
+/// A recovery is earned by the steps that failed. One that a later run skips has not recovered, nor has
+/// one that worked only for an earlier date. Returns whether any step is still waited for.
+fn track_failed_steps(state: &mut PipelineState, run: &Run) -> bool {
     // After a failure under format 1, it could have been any step.
-    let suspects = run.steps.iter().filter(|_| state.failure_announced).map(|step| step.name.clone());
-    let failed = state.failed_steps.get_or_insert_with(|| suspects.collect());
+    let suspects = run.steps.iter().filter(|_| state.throttle.failure_announced).map(|step| step.name.clone());
+    let mut failed = state.throttle.failed_steps.take().unwrap_or_else(|| suspects.collect());
     if run.detail.only.is_none() {
         // A step that has left the pipeline is no longer waited for.
         failed.retain(|name| run.steps.iter().any(|step| step.name == *name));
@@ -75,11 +79,13 @@ fn track_failed_steps(state: &mut ThrottleState, run: &Run) -> bool {
     for step in &run.steps {
         match step.status {
             StepStatus::Failed | StepStatus::Interrupted => _ = failed.insert(step.name.clone()),
-            StepStatus::Ok | StepStatus::NoData => _ = failed.remove(&step.name),
+            StepStatus::Ok | StepStatus::NoData if !state.is_owed_for_later_run(&step.name, run) => {
+                _ = failed.remove(&step.name)
+            }
             _ => {}
         }
     }
-    !failed.is_empty()
+    !state.throttle.failed_steps.insert(failed).is_empty()
 }
 
 fn count_run(counts: &mut DigestCounts, run: &Run) {

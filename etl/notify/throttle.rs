@@ -121,11 +121,14 @@ pub fn recover(state: &mut ThrottleState, now: Timestamp) -> Option<Recovery> {
     }
     state.failure_announced = false;
     state.recoveries.push(now);
-    let unheard = state.alerts.iter_mut().filter(|alert| alert.is_failure && !alert.variants.is_empty());
-    let owed = unheard.filter_map(|alert| take_reminder(alert, now)).collect();
-    // The count of failed runs stands for their true repeats, and the same failure is news again.
-    state.alerts.retain(|alert| !alert.is_failure);
-    Some(Recovery { failed_runs: std::mem::take(&mut state.failures), owed })
+    Some(Recovery { owed: forget_failures(state, now), failed_runs: std::mem::take(&mut state.failures) })
+}
+
+/// After a ✅, the same failure is news again. Returns the lists of held-back failures, which must arrive
+/// before it. True repeats need none, as the recovery counts the failed runs.
+pub fn forget_failures(state: &mut ThrottleState, now: Timestamp) -> Vec<Message> {
+    let failures = state.alerts.extract_if(.., |alert| alert.is_failure);
+    failures.filter(|alert| !alert.variants.is_empty()).filter_map(|mut alert| take_reminder(&mut alert, now)).collect()
 }
 
 /// A reminder for each alert that has had repeats, and whose quiet time is over.

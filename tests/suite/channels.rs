@@ -238,6 +238,15 @@ fn the_news_of_a_broken_config_goes_through_each_channel_that_can_still_be_read(
 }
 
 #[test]
+fn a_config_that_is_not_utf_8_is_told_through_its_channels() {
+    let hook = FakeChannel::start(Service::Webhook);
+    let sandbox = Sandbox::new("").without_telegram();
+    sandbox.write("etld.toml", [b"# relat\xf3rio\n", hook.config("hook").as_bytes()].concat());
+    let _daemon = sandbox.start(&["daemon"]);
+    hook.wait_for_text("it is not UTF-8 text");
+}
+
+#[test]
 fn a_failure_whose_channel_is_not_set_up_goes_to_one_that_is() {
     let hook = FakeChannel::start(Service::Webhook);
     let sandbox = Sandbox::new(&(hook.config("hook") + &daily(&command("a", "exit 1")))).without_telegram();

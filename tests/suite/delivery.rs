@@ -61,6 +61,30 @@ fn a_failure_that_was_not_sent_does_not_make_the_next_one_a_repeat() {
 }
 
 #[test]
+fn after_an_outage_a_failure_does_not_overtake_its_pipelines_older_reports() {
+    let steps = command("a", "source ./script") + &sql("stock", "report", "SELECT 'rope' AS item");
+    let sandbox = Sandbox::new(&daily(&format!("schedule = '* * * * *'\nnotify = 'always'\n{steps}")));
+    sandbox.telegram.begin_outage(Failure::BadGateway);
+    let mut daemon = start(&sandbox);
+    run_minutes(&sandbox, &daemon, &["true", "true", "true", "true", "exit 3", "exit 4"]);
+    daemon.stop();
+    sandbox.telegram.recover();
+    let _daemon = sandbox.start_daemon();
+    wait_for_empty_outbox(&sandbox);
+    assert_contains(&sandbox.telegram.messages().last().unwrap().text, "exited with code 4");
+}
+
+#[test]
+fn after_any_good_summary_the_same_failure_is_news_again() {
+    let sandbox = each_minute(&command("first", "true"));
+    let daemon = start(&sandbox);
+    run_minutes(&sandbox, &daemon, &["exit 3"]);
+    sandbox.etld(&["run", "--step", "first"]).expect_code(0);
+    run_minutes(&sandbox, &daemon, &["exit 3"]);
+    wait_until("the second failure", || sandbox.telegram.transcript().matches("exited with code 3").count() == 2);
+}
+
+#[test]
 fn another_status_or_exit_code_is_another_failure_and_another_time_or_id_is_not() {
     let sandbox = each_minute("notify = 'failures'");
     let daemon = start(&sandbox);

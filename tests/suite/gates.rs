@@ -61,7 +61,19 @@ fn a_resumed_run_leaves_out_the_time_that_other_runs_have_covered() {
     // One that was asked for an earlier date keeps that date's window.
     on_day(&sandbox, 7, &["broken"], &["run", "--date", "2030-01-03"]);
     on_day(&sandbox, 7, &[], &["resume"]).expect_code(0);
-    assert_eq!(sandbox.read("windows"), "01-01\n01-03\n02-02\n03-04\n04-05\n05-07\n02-03\n");
+    assert_eq!(sandbox.read("windows"), "01-01\n01-03\n03-02\n03-04\n04-05\n05-07\n02-03\n");
+}
+
+#[test]
+fn a_run_for_an_earlier_date_is_no_recovery_from_a_later_failure() {
+    let sandbox = Sandbox::new(&daily(&command("work", "test ! -e broken")));
+    on_day(&sandbox, 1, &["broken"], &["run"]);
+    on_day(&sandbox, 2, &["broken"], &["run"]);
+    on_day(&sandbox, 2, &[], &["resume", "1"]).expect_code(0);
+    on_day(&sandbox, 2, &[], &["run", "--date", "2030-01-01"]).expect_code(0);
+    assert_lacks(&sandbox.telegram.transcript(), "Recovered");
+    on_day(&sandbox, 3, &[], &["run"]);
+    sandbox.telegram.wait_for_message("Recovered after 2 failed runs");
 }
 
 #[test]

@@ -107,10 +107,9 @@ on_both_databases! {
         let _restarted = start_at(&old.sandbox, "2030-01-07T08:50:00Z");
         old.wait_for_empty_outbox();
 
-        // The digest of a backlog takes in a summary that waited behind it. One with a report goes whole.
-        let digest = chat.wait_for_message("could not be sent on time").text;
+        // The backlog is a digest. A summary with a report goes whole, and so does the one behind it.
+        assert_contains(&chat.wait_for_message("could not be sent on time").text, "6 × ✅ tick ok");
         for part in ["6 × ✅ tick ok", "archive was interrupted"] {
-            assert_contains(&digest, part);
             assert_eq!(old.times_told(part), 1, "{part}");
         }
         assert_contains(&chat.wait_for_message("inventory ok").text, "rope");

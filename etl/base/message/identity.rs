@@ -4,6 +4,10 @@
 //! from run to run whatever is wrong: times, durations, sizes and ids. Any other number counts, so
 //! `HTTP 503` is not `HTTP 401`, and `shard 1` is not `shard 2`.
 
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+
 use super::{Message, Weight};
 
 /// After one of these words a number is an id or a counter.
@@ -111,8 +115,11 @@ fn classify(line: &str) -> Vec<(String, WordRole)> {
     let words: Vec<String> = trimmed.filter(|word| !word.is_empty()).collect();
     let word_at = |index: usize| words.get(index).map_or("", String::as_str);
     let with_role = |index: usize| {
-        let role = role_of(word_at(index.wrapping_sub(1)), word_at(index), word_at(index + 1));
-        (words[index].clone(), role)
+        let word = word_at(index);
+        match role_of(word_at(index.wrapping_sub(1)), word, word_at(index + 1)) {
+            WordRole::Number => without_times_and_ids(word),
+            role => (word.to_owned(), role),
+        }
     };
     (0..words.len()).map(with_role).collect()
 }
@@ -129,11 +136,7 @@ fn role_of(before: &str, word: &str, after: &str) -> WordRole {
     let is_in_date = DAYS_AND_MONTHS.contains(&before) || DAYS_AND_MONTHS.contains(&after);
     let is_measurement =
         is_unit(after) || is_unit(word.trim_start_matches(|c: char| c.is_ascii_digit() || ".,".contains(c)));
-    if BEFORE_ID.contains(&before) || is_in_date || is_measurement || is_time_or_id(word) {
-        WordRole::Volatile
-    } else {
-        WordRole::Number
-    }
+    if BEFORE_ID.contains(&before) || is_in_date || is_measurement { WordRole::Volatile } else { WordRole::Number }
 }
 
 fn has_digit(word: &str) -> bool {
@@ -144,12 +147,29 @@ fn is_unit(word: &str) -> bool {
     UNITS.contains(&word) || word.strip_suffix('s').is_some_and(|singular| UNITS.contains(&singular))
 }
 
-/// Whether the word holds a time of day, an ISO date, a Unix time, or a long hexadecimal id.
-fn is_time_or_id(word: &str) -> bool {
-    let shape: String = word.chars().map(|c| if c.is_ascii_digit() { '9' } else { c }).collect();
-    let is_time = shape.match_indices("9:99").any(|(at, found)| !shape[at + found.len()..].starts_with('9'));
-    let mut hexadecimal_runs = word.split(|c: char| !c.is_ascii_hexdigit());
-    is_time || shape.contains("9999-99-99") || hexadecimal_runs.any(|run| run.len() >= 8 && has_digit(run))
+/// What is left of a word with digits once its times and ids are taken out. Of `orders-2027-01-02.csv` that
+/// is the file's name, which tells it from `customers-2027-01-02.csv`.
+fn without_times_and_ids(word: &str) -> (String, WordRole) {
+    static TIME_OR_ID: LazyLock<Regex> = LazyLock::new(|| {
+        let uuid = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}";
+        let time = r"\d?\d:[0-5]\d(:\d\d([.,]\d+)?)?(z|[+-]\d\d:?\d\d)?\b";
+        let date = r"\d{4}-\d\d-\d\dt?|\b20\d\d[01]\d[0-3]\d(t?\d{6}z?)?\b";
+        let unix_time = r"\b1\d{9}(\d{3})*(\.\d+)?\b";
+        let hexadecimal = r"(?<hexadecimal>\b[0-9a-f]{8,}\b)";
+        Regex::new(&[uuid, date, time, unix_time, hexadecimal].join("|")).expect("a valid pattern")
+    });
+    // Digits alone are not known to be an id: they may be the number of the invoice that is at fault.
+    let keep_plain_number = |found: &Captures| {
+        let digits = found.name("hexadecimal").filter(|run| !run.as_str().contains(char::is_alphabetic));
+        digits.map_or("", |digits| digits.as_str()).to_owned()
+    };
+    let rest = TIME_OR_ID.replace_all(word, keep_plain_number).into_owned();
+    let role = match (has_digit(&rest), rest.contains(char::is_alphabetic)) {
+        (true, _) => WordRole::Number,
+        (false, true) => WordRole::Fixed,
+        (false, false) => WordRole::Volatile,
+    };
+    (rest, role)
 }
 
 #[cfg(test)]
@@ -168,6 +188,7 @@ mod tests {
         let repeats = [
             ("2027-01-02T00:05:00Z timed out after 30001 ms", "2027-01-03T10:15:07.5Z timed out after 31.2 s"),
             ("Sat Jan  2 00:05:00 UTC 2027 refused", "Sun Feb 14 11:00:09 UTC 2027 refused"),
+            ("at 1798848300 in tmp-5f2c9a1e/20270102.csv", "at 1798848360 in tmp-77aa4c1d/20270103.csv"),
             ("request 7 was refused (pid=412)", "request 8 was refused (pid=9001)"),
             ("trace_id=5f2c9a1e-77aa-4c1d-9d0e-3b1f22c4a901", "trace_id=0a0b0c0d-1111-4222-8333-444455556666"),
             ("✅ a  1 row (1 new) · 3 ms", "✅ a  1,510 rows (0 new, 4 changed) · 1 min 2 s"),
@@ -184,6 +205,9 @@ mod tests {
             ("HTTP 503", "HTTP 401"),
             ("exited with code 1", "exited with code 22"),
             ("curl: The requested URL returned error: 503", "curl: The requested URL returned error: 401"),
+            ("cannot parse orders-2027-01-02.csv", "cannot parse customers-2027-01-02.csv"),
+            ("cannot parse orders-20270102.csv", "cannot parse payroll-20270102.csv"),
+            ("2027-01-02T01:00:00Z,ERROR,timeout", "2027-01-02T01:01:00Z,FATAL,expired"),
             ("no such table\nDone.", "disk full\nDone."),
         ];
         for (first, second) in different {
@@ -193,9 +217,12 @@ mod tests {
 
     #[test]
     fn any_other_number_makes_it_another_of_the_same_family() {
-        for (first, second) in
-            [("shard 1 is empty", "shard 2 is empty"), ("10.0.0.1:5432 is down", "10.0.0.2:5432 is down")]
-        {
+        for (first, second) in [
+            ("shard 1 is empty", "shard 2 is empty"),
+            ("got 0x80070005", "got 0x8007000e"),
+            ("invoice 48211937", "invoice 48211938"),
+            ("10.0.0.1:5432 is down", "10.0.0.2:5432 is down"),
+        ] {
             let (one, other) = (failing_with(first), failing_with(second));
             assert!(one.exact != other.exact && one.family == other.family, "{first}");
             assert_eq!(one.telling_lines, [first]);

@@ -38,7 +38,10 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// Whether `value` is a secret as a whole: it is named like one, and is no mere setting.
 pub fn is_secret(name: &str, value: &str) -> bool {
-    is_secret_name(name) && !is_setting(&name.to_ascii_uppercase(), value.trim())
+    // `API_TOKENS` is a list of them, and `MAX_TOKENS` a number.
+    let is_list =
+        name.strip_suffix(['S', 's']).is_some_and(is_secret_name) && !is_secret_name(name) && could_be_key(value);
+    is_list || (is_secret_name(name) && !is_setting(&name.to_ascii_uppercase(), value.trim()))
 }
 
 fn is_setting(name: &str, value: &str) -> bool {

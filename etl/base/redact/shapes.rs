@@ -27,7 +27,7 @@ const COMMON_TOKEN_PREFIXES: [&str; 5] = ["sk-", "hf_", "npm_", "SG.", "eyJ"];
 const SHORTEST_TOKEN: usize = 20;
 const SHORTEST_WEBHOOK_PATH: usize = 6;
 /// The last letters of the names that `assigned_secret` looks at, which spares it nearly every `=` and `:`.
-const NAME_ENDINGS: [&str; 9] = ["key", "ken", "ret", "ord", "pwd", "swd", "ase", "ion", "ure"];
+const NAME_ENDINGS: [&str; 10] = ["key", "kie", "ken", "ret", "ord", "pwd", "swd", "ase", "ion", "ure"];
 const SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "Token "];
 const PEM_LABEL_END: &str = "PRIVATE KEY-----";
 
@@ -36,6 +36,7 @@ pub fn find(text: &str, found: &mut Vec<Span>) {
     for at in memchr::memchr3_iter(b'=', b':', b'@', text.as_bytes()) {
         found.extend(if text.as_bytes()[at] == b'@' { mysql_password(text, at) } else { assigned_secret(text, at) });
     }
+    memchr::memmem::find_iter(text.as_bytes(), " -").for_each(|at| found.extend(option_secret(text, at + 1)));
     find_tokens(text, found);
     find_private_keys(text, found);
 }
@@ -92,13 +93,38 @@ fn assigned_secret(text: &str, at: usize) -> Option<Span> {
     let is_secret = match name.as_str() {
         "pwd" => is_assignment && !written.starts_with('/'),
         "accountkey" | "sharedaccesskey" | "sharedaccesssignature" => is_assignment,
+        "cookie" | "set-cookie" if written.contains('=') => {
+            let line = text[value.start..].split(['\n', '"', '\'']).next()?;
+            return Some(value.start..value.start + line.trim_end_matches('\\').len());
+        }
         "authorization" if SCHEMES.iter().any(|scheme| text[..value.start].ends_with(scheme)) => true,
         _ if !names::is_secret(&name, written) => false,
         _ if names::is_password_name(&name) && is_assignment => true,
         // These name a row or a page more often than they open anything.
         "key" | "token" => false,
-        _ => names::looks_random(written) || (is_assignment && names::could_be_key(written)),
+        // A hyphen shows a header, as in `X-Api-Key: …`.
+        _ => names::looks_random(written) || ((is_assignment || name.contains('-')) && names::could_be_key(written)),
     };
+    (is_secret && is_literal(written)).then_some(value)
+}
+
+/// The value in `--password …`, `--api-key …` or curl's `-u user:…`, as `set -x` shows them. `at` is the first `-`.
+fn option_secret(text: &str, at: usize) -> Option<Span> {
+    let option = text[at..].split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next()?;
+    let after = at + option.len();
+    let is_login = ["-u", "--user"].contains(&option) && text[..at].rsplit('\n').next()?.contains("curl ");
+    if !text[after..].starts_with(' ') || !(is_login || names::is_secret_name(option)) {
+        return None;
+    }
+    let mut value = value_from(text, after);
+    if is_login {
+        value.start += text[value.clone()].find(':')? + 1;
+    }
+    let written = &text[value.clone()];
+    // In `--password is required`, the next word is none.
+    let is_word = written.chars().all(|c| c.is_ascii_lowercase() || "-,.".contains(c));
+    let is_password = names::is_password_name(option) && !is_word;
+    let is_secret = is_login || (names::is_secret(option, written) && (is_password || names::could_be_key(written)));
     (is_secret && is_literal(written)).then_some(value)
 }
 

@@ -45,10 +45,14 @@ fn a_secret_that_nobody_registered_is_masked_by_its_shape() {
         r#"{"client_secret": "***", "access_token":"***", "user": "ana"}"#,
         "> Authorization: Bearer ***",
         "+ export API_KEY=***",
+        "> Cookie: ***",
+        "+ curl -s -u bob:*** https://example.com",
+        "+ sync --password *** --api-key '***' --verbose",
         "-----BEGIN RSA PRIVATE KEY-----***-----END RSA PRIVATE KEY-----",
     ];
     for masked in shapes {
-        assert_eq!(scrub(&masked.replace("***", RANDOM)), masked);
+        let secret = if masked.contains("Cookie") { format!("a=1; session={RANDOM}") } else { RANDOM.to_owned() };
+        assert_eq!(scrub(&masked.replace("***", &secret)), masked);
         assert_eq!(scrub(masked), masked);
     }
     for prefix in ["ghp_", "xoxb-12-", "sk_live_", "sk-", "eyJ"] {
@@ -61,7 +65,8 @@ fn a_short_key_is_masked_beside_its_name_and_as_a_part_of_a_variable() {
     assert_eq!(scrub("url: /v1/x?api_key=Qm7urlKey12345"), "url: /v1/x?api_key=***");
     assert_eq!(scrub(r#"{"refresh_token":"rrrr8877665544"}"#), r#"{"refresh_token":"***"}"#);
     register_variable("BASIC_AUTH", "bob:Xq7b0bsPassw0rd");
-    register_variable("API_KEYS", "first-key-0001,second-key-0002");
+    assert_eq!(scrub("X-Api-Key: sekretLLL999xx"), "X-Api-Key: ***");
+    register_variable("API_TOKENS", "first-key-0001,second-key-0002");
     assert_eq!(scrub("bob Xq7b0bsPassw0rd second-key-0002"), "bob *** ***");
 }
 
@@ -71,6 +76,7 @@ fn what_only_resembles_a_secret_is_left() {
         "https://ana@bitbucket.org/a/b ssh://deploy-user-of-shop@host",
         "https://h/v1?sort_key=name&auth=false&token_ttl=86400",
         "psql password=$PGPASSWORD password={{ env.PASSWORD }} WHERE password=:password",
+        "error: --password is required; docker run -u 1000:1000 --key name --token $TOKEN",
         "password: is too short; a.password = b.password; PWD=/project",
         "key=0123456789abcdef0123 primary_key=id npm_config_registry_of_the_shop",
         "commit 3f786850e387550fdab836ed7e6dc881de23001b at 12:30:05, 50% done",
@@ -93,7 +99,7 @@ fn variables_are_secret_by_name() {
 #[test]
 fn a_setting_is_no_secret_and_a_weak_password_is_one() {
     let is_secret = |pair: &str| pair.split_once('=').is_some_and(|(name, value)| holds_secret(name, value));
-    let settings = "AUTH_ENABLED=false TOKEN_TTL=86400 AUTH_USER=admin USE_AUTH=False MAX_KEYS=10000 SORT_KEY=created_at \
+    let settings = "AUTH_ENABLED=false TOKEN_TTL=86400 AUTH_USER=admin USE_AUTH=False MAX_KEYS=10000 LLM_MAX_TOKENS=16000 SORT_KEY=created_at \
                     TOKEN_REFRESH_AFTER=90min TOKEN_URL=https://login.example.com/token SSL_KEY=/etc/passwd \
                     JIRA_PROJECT_KEY=SALES S3_KEY=exports/orders.csv TURKEY=Ankara TOKEN_SYMBOL=MATIC \
                     SLACK_API=https://slack.com/api/conversations.history";
@@ -126,7 +132,7 @@ fn a_sources_identity_does_not_follow_the_masking() {
 proptest! {
     #[test]
     fn no_text_breaks_the_search(
-        text in r#"(://|@tcp\(|password|[=:@?&"' /é😀\\]|%[0-9a-fC]{2}|\\u00e9|\x1b\[m|\x1b|-----BEGIN PRIVATE KEY-----|ghp_q7Lm2Xv9Rt4Kp8Wz3){0,24}"#,
+        text in r#"(://|curl -u | --password |Cookie: a=|@tcp\(|password|[=:@?&"' /é😀\\]|%[0-9a-fC]{2}|\\u00e9|\x1b\[m|\x1b|-----BEGIN PRIVATE KEY-----|ghp_q7Lm2Xv9Rt4Kp8Wz3){0,24}"#,
         limit in 0..80usize,
     ) {
         excerpt(&text, limit);

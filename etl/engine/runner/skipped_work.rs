@@ -44,17 +44,16 @@ pub fn advance_last_success(state: &mut PipelineState, pipeline: &Pipeline, run:
 }
 
 /// For a run that is resumed: moves each step's `last_success` past the time that other runs have covered
-/// for it since, so that no window is processed twice.
+/// for it since, so that no window is processed twice. That may be past the run's slot: were it held there,
+/// `DELETE … WHERE at > :last_success` would take the later runs' rows.
 pub fn leave_out_covered_time(run: &mut Run, state: &PipelineState) {
     if !run.detail.follows_last_success && run.detail.trigger != Trigger::Schedule {
         return;
     }
-    let slot = run.detail.values.slot;
-    let advance = |was: Option<Timestamp>, now: Option<Timestamp>| was.max(now.map(|now| now.min(slot)));
-    let last_success = advance(run.detail.values.last_success, state.last_success);
+    let last_success = run.detail.values.last_success.max(state.last_success);
     let of_step = |name: &String| {
         let now = state.held_back.get(name).copied().unwrap_or(state.last_success);
-        (name.clone(), advance(run.values_for(name).last_success, now))
+        (name.clone(), run.values_for(name).last_success.max(now))
     };
     let held_back = run.detail.held_back.keys().chain(state.held_back.keys()).map(of_step);
     run.detail.held_back = held_back.filter(|(_, success)| *success != last_success).collect();
@@ -71,11 +70,7 @@ pub fn record_owed(state: &mut PipelineState, pipeline: &Pipeline, run: &Run) {
     for (definition, step) in pipeline.steps.iter().zip(&run.steps) {
         let was_let_through = definition.needs.iter().all(|need| is_open[*need]);
         is_open.push(was_let_through && (definition.on_no_data != OnNoData::Stop || step.status == StepStatus::Ok));
-        // A run for an earlier date does not do the work of a later one.
-        let is_superseded = |owed: &OwedWork| {
-            run.id > owed.run_id && (run.detail.trigger == Trigger::Schedule || run_date >= owed.run_date)
-        };
-        if !state.owed.get(&step.name).is_none_or(is_superseded) {
+        if state.is_owed_for_later_run(&step.name, run) {
             continue;
         }
         match step.status {

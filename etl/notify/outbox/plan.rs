@@ -5,7 +5,7 @@
 //! reports keep their tables, and each distinct failure and warning keeps its lines.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::item::Waiting;
@@ -119,20 +119,32 @@ fn join_by(queue: Vec<Waiting>, key: impl Fn(&Waiting) -> Option<String>) -> Vec
     joined.into_iter().flatten().collect()
 }
 
-/// As many of the held messages as fit one digest, where the worst have the first claim to its room. `None` if that is not worth a digest.
+/// As many of the held messages as fit one digest, from the pipelines with the worst news first. `None` if that
+/// is not worth a digest.
 fn digest(queue: &[Waiting], facts: &QueueFacts) -> Option<Delivery> {
-    let is_listable = |waiting: &&Waiting| is_held(waiting, facts) && waiting.message.report_tables().next().is_none();
-    let mut candidates: Vec<&Waiting> = queue.iter().filter(is_listable).collect();
-    candidates.sort_by_key(|waiting| Reverse(waiting.message.severity));
+    let mut worst_of_pipeline = HashMap::new();
+    for Waiting { message, .. } in queue {
+        let worst = worst_of_pipeline.entry(&message.pipeline).or_insert(message.severity);
+        *worst = message.severity.max(*worst);
+    }
+    let mut candidates: Vec<&Waiting> = queue.iter().filter(|waiting| is_held(waiting, facts)).collect();
+    candidates.sort_by_key(|waiting| Reverse(worst_of_pipeline[&waiting.message.pipeline]));
     let mut listed = Vec::new();
+    // Their next message goes whole, and none of their later ones may overtake it.
+    let mut held_up = HashSet::new();
     for candidate in candidates {
+        let Message { pipeline, .. } = &candidate.message;
+        if held_up.contains(pipeline) {
+            continue;
+        }
+        if candidate.message.report_tables().next().is_some() || !digest_of(&[candidate]).fits(facts.format) {
+            held_up.insert(pipeline);
+            continue;
+        }
         listed.push(candidate);
         if !digest_of(&listed).fits(facts.format) {
             listed.pop();
-            // One that is too long even alone goes whole, later. Otherwise this digest is full.
-            if digest_of(&[candidate]).fits(facts.format) {
-                break;
-            }
+            break;
         }
     }
     let count: u64 = listed.iter().map(|waiting| waiting.count).sum();
