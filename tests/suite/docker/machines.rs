@@ -40,7 +40,8 @@ fn the_static_binary_resolves_names_without_the_modules_of_nsswitch_conf() {
     let mount =
         |file: &str, folder: &str| format!("--volume={}:{folder}/{file}:ro", checkout.path("nss").join(file).display());
     let mounts = [mount("nsswitch.conf", "/etc"), mount("libnss_myhostname.so.2", "/usr/lib")];
-    docker(&["run", "--rm", "--network=host", &mounts[0], &mounts[1], IMAGE, "load", &url, "--into", "a"]);
+    let load = ["load", &url, "--into", "a", "--database", "sqlite:/data/a.db"];
+    docker(&[&["run", "--rm", "--network=host", &mounts[0], &mounts[1], IMAGE], &load[..]].concat());
     assert!(!server.requests().is_empty());
 }
 
