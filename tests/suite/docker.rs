@@ -84,14 +84,14 @@ impl Checkout {
         let mut copy = Command::new("cp");
         execute(copy.current_dir(repository()).args(["-r", "--parents"]).args(files.split(' ')).arg(checkout.0.path()))
             .expect_code(0);
-        checkout.limit_memory("200m");
+        checkout.set_service("mem_limit: 200m, memswap_limit: 200m");
         checkout
     }
 
-    /// Has Compose use the test's image, with this much memory and no swap.
-    fn limit_memory(&self, limit: &str) {
+    /// Has Compose use the test's image, with these further settings of the service.
+    fn set_service(&self, settings: &str) {
         // The host's network, because the fake Telegram listens on the loopback address.
-        let service = format!("image: {IMAGE}, network_mode: host, mem_limit: {limit}, memswap_limit: {limit}");
+        let service = format!("image: {IMAGE}, network_mode: host, {settings}");
         self.write("docker-compose.override.yml", &format!("services: {{ etld: {{ {service} }} }}"));
     }
 

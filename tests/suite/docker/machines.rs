@@ -49,7 +49,14 @@ fn the_static_binary_resolves_names_without_the_modules_of_nsswitch_conf() {
 #[ignore = "needs Docker"]
 fn the_demo_runs_and_reports_in_16_mb() {
     let (checkout, telegram) = (Checkout::built(), Telegram::start());
-    checkout.limit_memory("16m");
+    // The tests' unoptimised binary is several times the size of a release, and its code alone would not fit.
+    // Run from a tmpfs, its pages count against the host, and the limit holds all that etld allocates or reads.
+    let tmpfs = TempDir::new_in("/dev/shm").unwrap();
+    let binary = tmpfs.path().join("etld").display().to_string();
+    let stopped = docker(&["create", IMAGE]).stdout;
+    docker(&["cp", &format!("{}:/usr/local/bin/etld", stopped.trim()), &binary]);
+    docker(&["rm", stopped.trim()]);
+    checkout.set_service(&format!("mem_limit: 16m, memswap_limit: 16m, volumes: ['{binary}:/usr/local/bin/etld:ro']"));
     checkout.configure(&telegram, "");
     let container = &checkout.up();
     assert_contains(telegram.wait_for_message("Movers (invented prices)").first_line(), "✅ demo");
