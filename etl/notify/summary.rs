@@ -117,8 +117,9 @@ pub fn add_footer(message: &mut Message, run: &Run, schedule: &Schedule, resumes
     message.push_paragraph(Weight::Essential, lines.into_iter().flatten());
 }
 
-pub fn mark(status: RunStatus) -> &'static str {
-    match status {
+pub fn mark(run: &Run) -> &'static str {
+    match run.status {
+        _ if run.detail.lost_data => "🚨",
         RunStatus::Running => "⏳",
         RunStatus::Ok => "✅",
         RunStatus::NoData => "➖",
@@ -160,7 +161,7 @@ fn subject(run: &Run) -> String {
     } else if run.status.is_good() && has_warnings(run) {
         ("⚠️", ", with a warning")
     } else {
-        (mark(run.status), "")
+        (mark(run), "")
     };
     format!("{mark} {}{only} {what}{place}{caveat}", run.pipeline)
 }

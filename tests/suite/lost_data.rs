@@ -45,6 +45,9 @@ fn a_run_that_sends_nothing_leaves_the_alarm_for_the_next() {
     sandbox.run();
     std::fs::remove_file(sandbox.path("data/etl.db")).unwrap();
     sandbox.etld(&["run", "--no-notify"]).expect_stdout(ALARM);
+    for command in ["history", "status"] {
+        sandbox.etld(&[command]).expect_stdout("🚨 ok");
+    }
     sandbox.run();
     sandbox.run();
     assert_eq!(sandbox.telegram.transcript().matches(ALARM).count(), 1);

@@ -175,7 +175,7 @@ fn summarise(name: &str, progress: &BackfillProgress, total: usize, last: Option
     let (severity, verdict) = match failed {
         Some(run) => (
             Severity::Failure,
-            format!("{} {name} backfill stopped at {}", summary::mark(run.status), run.detail.values.run_date),
+            format!("{} {name} backfill stopped at {}", summary::mark(run), run.detail.values.run_date),
         ),
         None if *done < total => (Severity::Failure, format!("⚠️ {name} backfill was stopped")),
         None if warnings.is_empty() => (Severity::Info, format!("✅ {name} backfill ok")),

@@ -93,6 +93,8 @@ pub struct PipelineStatus {
 
 #[derive(Serialize)]
 pub struct LastRun {
+    #[serde(skip)]
+    mark: &'static str,
     pub id: i64,
     pub status: RunStatus,
     pub run_date: NaiveDate,
@@ -110,7 +112,7 @@ impl PipelineStatus {
     pub fn describe_last_run(&self, now: Timestamp) -> String {
         self.last_run.as_ref().map_or("none".to_owned(), |run| {
             let age = text::duration(Duration::from_secs(clock::between(run.started_at, now).as_secs().max(1)));
-            format!("{} {} · run {} · {age} ago", summary::mark(run.status), run.status.name(), run.id)
+            format!("{} {} · run {} · {age} ago", run.mark, run.status.name(), run.id)
         })
     }
 
@@ -162,6 +164,7 @@ pub async fn status(project: &Project, ledger: &Ledger) -> Result<Status> {
             next_slot: if paused || is_damaged { None } else { pipeline.schedule.after(now) },
             last_success: state.last_success,
             last_run: run.map(|run| LastRun {
+                mark: summary::mark(run),
                 id: run.id,
                 status: run.status,
                 run_date: run.detail.values.run_date,

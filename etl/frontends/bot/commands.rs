@@ -332,7 +332,7 @@ fn history(runs: &[Run]) -> Message {
             Style::Line,
             format!(
                 "{} {} {} {} · {}",
-                summary::mark(run.status),
+                summary::mark(run),
                 run.id,
                 run.pipeline,
                 run.status.name(),

@@ -41,7 +41,7 @@ impl HistoryArgs {
                 run.detail.values.run_date.to_string(),
                 clock::readable(run.started_at),
                 if has_run { text::duration(run.detail.elapsed) } else { String::new() },
-                format!("{} {}", summary::mark(run.status), run.status.name()),
+                format!("{} {}", summary::mark(run), run.status.name()),
                 redact::excerpt(&notices::cause(run), 160),
             ]);
         }
