@@ -61,6 +61,11 @@ impl PipelineState {
         self.renamed_from = former.renamed_from.clone().or_else(|| Some(former_name.to_owned()));
     }
 
+    /// The step's own `last_success`, which is the pipeline's unless a gate has held it back.
+    pub fn last_success_of(&self, step: &str) -> Option<Timestamp> {
+        self.held_back.get(step).copied().unwrap_or(self.last_success)
+    }
+
     /// Whether `step` was left unfinished by a run that is later than `run`, whose work `run` does not do.
     pub fn is_owed_for_later_run(&self, step: &str, run: &Run) -> bool {
         self.owed.get(step).is_some_and(|owed| {

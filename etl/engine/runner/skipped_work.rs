@@ -31,7 +31,7 @@ pub fn advance_last_success(state: &mut PipelineState, pipeline: &Pipeline, run:
     let last_success = state.last_success.max(reached);
     let mut held_back = BTreeMap::new();
     for (definition, step) in pipeline.steps.iter().zip(&run.steps) {
-        let before = state.held_back.get(&step.name).copied().unwrap_or(state.last_success);
+        let before = state.last_success_of(&step.name);
         // A closed gate is held back too: it must judge the same window as the steps that it lets through.
         let is_closed_gate = step.status == StepStatus::NoData && definition.on_no_data == OnNoData::Stop;
         let after = if step.status == StepStatus::Skipped || is_closed_gate { before } else { before.max(reached) };
@@ -51,10 +51,7 @@ pub fn leave_out_covered_time(run: &mut Run, state: &PipelineState) {
         return;
     }
     let last_success = run.detail.values.last_success.max(state.last_success);
-    let of_step = |name: &String| {
-        let now = state.held_back.get(name).copied().unwrap_or(state.last_success);
-        (name.clone(), run.values_for(name).last_success.max(now))
-    };
+    let of_step = |name: &String| (name.clone(), run.values_for(name).last_success.max(state.last_success_of(name)));
     let held_back = run.detail.held_back.keys().chain(state.held_back.keys()).map(of_step);
     run.detail.held_back = held_back.filter(|(_, success)| *success != last_success).collect();
     run.detail.values.last_success = last_success;
