@@ -15,6 +15,7 @@ pub mod schedule;
 mod step_error;
 pub mod template;
 pub mod text;
+pub mod time;
 pub mod zone;
 
 pub use location::Location;

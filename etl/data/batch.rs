@@ -72,7 +72,7 @@ impl Batch {
         self.cells.push(self.bytes.len());
         match cell {
             Cell::Null => self.bytes.push(NULL),
-            Cell::Spelled(text) | Cell::Text(text) | Cell::Decimal(text) => {
+            Cell::Untyped(text) | Cell::Text(text) | Cell::Decimal(text) => {
                 self.put(TEXT, (text.len() as u32).to_be_bytes());
                 self.bytes.extend_from_slice(text.as_bytes());
             }

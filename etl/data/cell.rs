@@ -42,12 +42,12 @@ impl Type {
     }
 }
 
-/// One value. A decoder gives `Spelled` where its format has no types; the writer takes the rest.
+/// One value. A decoder gives `Untyped` where its format has no types; the writer takes the rest.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Cell<'a> {
     Null,
     /// Characters that may stand for a value of any type.
-    Spelled(&'a str),
+    Untyped(&'a str),
     Text(&'a str),
     Integer(i64),
     Float(f64),
@@ -64,7 +64,7 @@ impl fmt::Display for Cell<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Cell::Null => Ok(()),
-            Cell::Spelled(text) | Cell::Text(text) | Cell::Decimal(text) => f.write_str(text),
+            Cell::Untyped(text) | Cell::Text(text) | Cell::Decimal(text) => f.write_str(text),
             Cell::Integer(number) => write!(f, "{number}"),
             Cell::Float(number) => write!(f, "{number:?}"),
             Cell::Boolean(truth) => write!(f, "{truth}"),

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, NaiveDate, Utc};
 
-use crate::base::clock;
+use crate::base::time;
 
 /// A parameter of a statement, or a cell of a row.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +64,7 @@ impl std::fmt::Display for Value {
             Self::Real(number) => number.fmt(formatter),
             Self::Decimal(text) | Self::Text(text) => text.fmt(formatter),
             Self::Date(date) => date.fmt(formatter),
-            Self::Instant(instant) => clock::rfc3339(*instant).fmt(formatter),
+            Self::Instant(instant) => time::rfc3339(*instant).fmt(formatter),
             Self::Bytes(bytes) => {
                 formatter.write_str("\\x")?;
                 bytes.iter().try_for_each(|byte| write!(formatter, "{byte:02x}"))

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Database, DatabaseError, Result};
 use crate::base::clock;
+use crate::base::time;
 use crate::data::Value;
 
 const TABLE: &str = "_etld_receipts";
@@ -68,7 +69,7 @@ impl Receipt {
             (&self.part).into(),
             (&self.pipeline).into(),
             self.run_id.into(),
-            clock::rfc3339(clock::now()).into(),
+            time::rfc3339(clock::now()).into(),
             detail.into(),
         ];
         database.execute(&format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5, $6)"), &row).await?;

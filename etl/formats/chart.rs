@@ -5,7 +5,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::base::{clock, text};
+use crate::base::{text, time};
 use crate::data::Value;
 
 pub const MAX_ROWS: usize = 50_000;
@@ -192,7 +192,7 @@ struct XAxis {
 impl XAxis {
     fn new(labels: &[String]) -> Self {
         let times: Option<Vec<f64>> =
-            labels.iter().map(|label| clock::parse_iso(label).map(|time| time.and_utc().timestamp() as f64)).collect();
+            labels.iter().map(|label| time::parse_iso(label).map(|time| time.and_utc().timestamp() as f64)).collect();
         let numbers: Option<Vec<f64>> =
             labels.iter().map(|label| label.parse().ok().filter(|number: &f64| number.abs() < MAX_MAGNITUDE)).collect();
         let is_time = times.is_some();

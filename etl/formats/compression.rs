@@ -8,9 +8,9 @@ use flate2::read::MultiGzDecoder;
 use zip::ZipArchive;
 
 use super::Stream;
-use super::detect::Syntax;
 use super::error::{Result, refuse, unreadable};
 use super::relay::Relay;
+use super::syntax::Syntax;
 use crate::base::StepError;
 
 /// Any file may unpack to this size; a larger one, to `MAX_RATIO` times its own.

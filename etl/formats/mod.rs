@@ -8,6 +8,7 @@ pub mod error;
 mod json;
 mod parquet;
 mod relay;
+mod syntax;
 mod text;
 mod xlsx;
 
@@ -15,7 +16,8 @@ use std::io::Read;
 use std::path::Path;
 
 pub use self::csv::Csv;
-pub use self::detect::{AnyFormat, Syntax};
+pub use self::detect::AnyFormat;
+pub use self::syntax::Syntax;
 
 use crate::data::cell::Cell;
 use crate::data::types::is_date;
@@ -31,7 +33,7 @@ const MAX_DEPTH: usize = 64;
 /// A string of a format that has numbers but may lack dates: `"007"` and `"1.10"` stay text.
 #[inline]
 fn string_cell(text: &str) -> Cell<'_> {
-    if is_date(text) { Cell::Spelled(text) } else { Cell::Text(text) }
+    if is_date(text) { Cell::Untyped(text) } else { Cell::Text(text) }
 }
 
 /// Named bytes that can be read from the start any number of times.

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
-use super::plan::{Plan, Route};
+use super::plan::{InputMapping, Plan};
 use super::rejects::Reject;
 use super::sort::{SortError, Sorter};
 use crate::base::StepError;
 use crate::data::batch::Batch;
 use crate::data::cell::{Cell, Type};
-use crate::data::types::{Misfit, Spelling, may_be_code};
+use crate::data::types::{CastError, ParseOptions, may_be_code};
 use crate::db::write::Layout;
 use crate::formats::Records;
 use crate::formats::error::quote;
@@ -25,15 +25,15 @@ pub enum Part {
 }
 
 /// Why feeding ended early.
-pub enum Stop {
+pub enum FeedStop {
     /// A record does not fit a plan that was made from a sample, or the order that it began in.
-    Misled,
+    NeedsFullScan,
     /// Nobody takes the parts any more.
     Abandoned,
     Failed(StepError),
 }
 
-impl From<StepError> for Stop {
+impl From<StepError> for FeedStop {
     fn from(error: StepError) -> Self {
         Self::Failed(error)
     }
@@ -41,7 +41,7 @@ impl From<StepError> for Stop {
 
 pub struct Feed {
     pub plan: Plan,
-    pub spelling: Spelling,
+    pub options: ParseOptions,
     pub max_rejects: u64,
     /// Where rows may be sorted.
     pub folder: PathBuf,
@@ -50,18 +50,18 @@ pub struct Feed {
 
 /// What makes a row bad: a cell, by column and misfit, or the row as a whole.
 enum Fault {
-    Cell(usize, Misfit),
+    Cell(usize, CastError),
     Row(String),
 }
 
 impl Feed {
     /// Returns what to remember of the inputs.
-    pub fn run(&self, inputs: Vec<Pending>) -> Result<Vec<Memo>, Stop> {
+    pub fn run(&self, inputs: Vec<Pending>) -> Result<Vec<Memo>, FeedStop> {
         let mut memos = Vec::new();
         let mut rejected = 0;
         let mut scratch = String::new();
         let mut inputs = inputs.into_iter();
-        let fields = |route: &Route| route.lanes.iter().map(|lane| lane.field).collect::<Vec<_>>();
+        let fields = |route: &InputMapping| route.lanes.iter().map(|lane| lane.field).collect::<Vec<_>>();
         for routes in self.plan.routes.chunk_by(|a, b| fields(a) == fields(b)) {
             if routes[0].lanes.is_empty() {
                 memos.extend(
@@ -87,7 +87,7 @@ impl Feed {
                         continue;
                     }
                     if !self.plan.is_final && outgrows(&*records, route) {
-                        return Err(Stop::Misled);
+                        return Err(FeedStop::NeedsFullScan);
                     }
                     if let Err(fault) = self.push(&*records, route, &mut batch, &mut scratch) {
                         batch.drop_row();
@@ -107,7 +107,13 @@ impl Feed {
         Ok(memos)
     }
 
-    fn push(&self, records: &dyn Records, route: &Route, batch: &mut Batch, scratch: &mut String) -> Result<(), Fault> {
+    fn push(
+        &self,
+        records: &dyn Records,
+        route: &InputMapping,
+        batch: &mut Batch,
+        scratch: &mut String,
+    ) -> Result<(), Fault> {
         if let Some(flaw) = records.flaw() {
             return Err(Fault::Row(flaw));
         }
@@ -118,35 +124,35 @@ impl Feed {
                 Some(Type::Text) => records.cell_as_written(lane.column),
                 _ => records.cell(lane.column),
             };
-            let misfit = match lane.reader.read(cell, &self.spelling, scratch) {
-                Ok(Cell::Null) if lane.required => Misfit::Missing,
-                Ok(_) if lane.is_unsure_key && may_be_code(cell, lane.reader.mark) => Misfit::UnsureKey,
-                Ok(cell) if let Some(misfit) = lane.limit.misfit(cell) => misfit,
+            let cast_error = match lane.reader.read(cell, &self.options, scratch) {
+                Ok(Cell::Null) if lane.required => CastError::Missing,
+                Ok(_) if lane.is_unsure_key && may_be_code(cell, lane.reader.mark) => CastError::UnsureKey,
+                Ok(cell) if let Some(cast_error) = lane.limit.cast_error(cell) => cast_error,
                 Ok(cell) => {
                     batch.push(cell);
                     continue;
                 }
-                Err(misfit) => misfit,
+                Err(cast_error) => cast_error,
             };
-            return Err(Fault::Cell(lane.column, misfit));
+            return Err(Fault::Cell(lane.column, cast_error));
         }
         batch.end_row();
         Ok(())
     }
 
     /// Sets a bad row aside, or fails the load if that is not allowed.
-    fn reject(&self, input: &str, records: &dyn Records, fault: Fault, rejected: u64) -> Result<(), Stop> {
+    fn reject(&self, input: &str, records: &dyn Records, fault: Fault, rejected: u64) -> Result<(), FeedStop> {
         let (mut place, mut needs_setting) = (format!("{input} {}", records.place()), false);
         let reason = match fault {
             Fault::Row(flaw) => flaw,
-            Fault::Cell(..) if !self.plan.is_final => return Err(Stop::Misled),
-            Fault::Cell(column, misfit) => {
-                needs_setting = misfit.needs_setting();
+            Fault::Cell(..) if !self.plan.is_final => return Err(FeedStop::NeedsFullScan),
+            Fault::Cell(column, cast_error) => {
+                needs_setting = cast_error.needs_setting();
                 let header = records.columns().get(column);
                 let value = header.map(|_| records.cell_as_written(column).to_string()).unwrap_or_default();
                 let header = header.filter(|header| !header.is_empty()).cloned();
                 place += &format!(", column {}", header.unwrap_or_else(|| (column + 1).to_string()));
-                format!("{} {misfit}", quote(&value))
+                format!("{} {cast_error}", quote(&value))
             }
         };
         let failure = match self.max_rejects {
@@ -158,28 +164,28 @@ impl Feed {
         Err(StepError::Abort(failure).into())
     }
 
-    fn unsorted(&self, error: SortError) -> Stop {
-        let SortError::Io(error) = error else { return Stop::Misled };
+    fn unsorted(&self, error: SortError) -> FeedStop {
+        let SortError::Io(error) = error else { return FeedStop::NeedsFullScan };
         StepError::Retryable(format!("cannot sort the rows in {}: {error}", self.folder.display())).into()
     }
 
     /// Sends the batch that sorting gave, and says whether it gave one.
-    fn send_sorted(&self, sorted: Result<Option<Batch>, SortError>) -> Result<bool, Stop> {
+    fn send_sorted(&self, sorted: Result<Option<Batch>, SortError>) -> Result<bool, FeedStop> {
         let Some(batch) = sorted.map_err(|error| self.unsorted(error))? else { return Ok(false) };
         self.send(Part::Rows(batch))?;
         // Starting the next batch before the writer has taken this one would put three in memory.
-        Handle::current().block_on(self.parts.reserve()).map(|_| true).map_err(|_| Stop::Abandoned)
+        Handle::current().block_on(self.parts.reserve()).map(|_| true).map_err(|_| FeedStop::Abandoned)
     }
 
-    fn send(&self, part: Part) -> Result<(), Stop> {
-        self.parts.blocking_send(part).map_err(|_| Stop::Abandoned)
+    fn send(&self, part: Part) -> Result<(), FeedStop> {
+        self.parts.blocking_send(part).map_err(|_| FeedStop::Abandoned)
     }
 }
 
 /// Whether a record has a value in a column that the plan left out for having none.
-fn outgrows(records: &dyn Records, route: &Route) -> bool {
+fn outgrows(records: &dyn Records, route: &InputMapping) -> bool {
     let present = records.columns().len();
     let is_filled =
-        |&column: &usize| column < present && !matches!(records.cell(column), Cell::Null | Cell::Spelled(""));
+        |&column: &usize| column < present && !matches!(records.cell(column), Cell::Null | Cell::Untyped(""));
     present > route.width || route.blank.iter().any(is_filled)
 }

@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
 
-use self::feed::{Feed, Part, Stop};
+use self::feed::{Feed, FeedStop, Part};
 use self::plan::Plan;
 use self::rejects::Rejects;
 use self::survey::Survey;
 use crate::base::progress;
 use crate::base::{StepError, text};
 use crate::data::cell::Type;
-use crate::data::types::Spelling;
+use crate::data::types::ParseOptions;
 use crate::db::Database;
 use crate::db::receipts::Receipt;
 use crate::db::write::{Field, Mode, Table, Target, Writer, Written};
@@ -45,7 +45,7 @@ pub struct Load {
     pub select: Vec<String>,
     /// Pairs of a header and its column name.
     pub rename: Vec<(String, String)>,
-    pub spelling: Spelling,
+    pub options: ParseOptions,
     pub max_rejects: u64,
 }
 
@@ -118,7 +118,7 @@ impl Load {
         let table = Table::read(database, &self.target.table).await?;
         let mut history = History::read(database, &self.target, &name, self.recipe(), table.exists()).await?;
         let pending = source.pending(&mut history)?;
-        let survey = |pending| Survey::of(pending, &self.spelling, sample).map(|survey| (pending.input.name(), survey));
+        let survey = |pending| Survey::of(pending, &self.options, sample).map(|survey| (pending.input.name(), survey));
         let mut surveys = pending.iter().map(survey).collect::<Result<Vec<_>>>()?;
         let spread = surveys.iter_mut().fold(false, |any, (_, survey)| survey.spread_null_objects(&table) | any);
         let is_partial = surveys.iter().any(|(_, survey)| !survey.is_complete);
@@ -161,7 +161,7 @@ impl Load {
         let mut writer = Writer::begin(database, &plan.target, &plan.fields).await?;
         let (parts, mut incoming) = tokio::sync::mpsc::channel(1);
         let feed =
-            Feed { plan, spelling: self.spelling.clone(), max_rejects: self.max_rejects, folder: folder.into(), parts };
+            Feed { plan, options: self.options.clone(), max_rejects: self.max_rejects, folder: folder.into(), parts };
         let feeding = tokio::task::spawn_blocking(move || feed.run(inputs));
         let (mut rows, mut ticker) = (0, progress::Ticker::start());
         while let Some(part) = incoming.recv().await {
@@ -180,9 +180,9 @@ impl Load {
                 loaded.written = writer.finish(database).await?;
                 Ok(Some(memos))
             }
-            Err(Stop::Misled) => Ok(None),
-            Err(Stop::Failed(error)) => Err(error),
-            Err(Stop::Abandoned) => unreachable!("every part was taken"),
+            Err(FeedStop::NeedsFullScan) => Ok(None),
+            Err(FeedStop::Failed(error)) => Err(error),
+            Err(FeedStop::Abandoned) => unreachable!("every part was taken"),
         }
     }
 

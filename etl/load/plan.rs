@@ -5,7 +5,7 @@ use super::survey::Survey;
 use crate::base::text;
 use crate::data::cell::Type;
 use crate::data::names::{pair, tidy};
-use crate::data::types::{Basis, Habits, Profile, Reader, family, infer};
+use crate::data::types::{Basis, FileLocale, Profile, Reader, family, infer};
 use crate::db::write::{Field, Limit, Table, Target};
 use crate::formats::error::{Result, quote, refuse};
 
@@ -14,22 +14,22 @@ pub struct Plan {
     pub target: Target,
     pub fields: Vec<Field>,
     /// One for each input.
-    pub routes: Vec<Route>,
+    pub routes: Vec<InputMapping>,
     /// Made from every record, so that a cell that does not fit is at fault, and not the plan.
     pub is_final: bool,
 }
 
 /// How one input's columns reach the table.
-pub struct Route {
+pub struct InputMapping {
     /// The number of columns that the survey met.
     pub width: usize,
     /// In the order of their fields.
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<ColumnMapping>,
     /// Columns with neither a name nor a value, as a separator at the end of each line makes.
     pub blank: Vec<usize>,
 }
 
-pub struct Lane {
+pub struct ColumnMapping {
     pub column: usize,
     pub field: usize,
     pub reader: Reader,
@@ -61,15 +61,22 @@ impl Plan {
                 known.extend(place.is_none().then(|| name.clone()));
                 let name = place.map_or(name, |place| known[place].clone());
                 let field = fields.iter().position(|field| field.name == name).unwrap_or_else(|| {
-                    let is_loose = table.column(&name).is_some_and(|column| column.is_loose);
-                    fields.push(Field { name, kind: None, is_loose });
+                    let has_inexact_equality = table.column(&name).is_some_and(|column| column.has_inexact_equality);
+                    fields.push(Field { name, kind: None, has_inexact_equality });
                     fields.len() - 1
                 });
                 let reader = Reader { kind: None, basis: Basis::Inferred, mark: None, order: None };
-                lanes.push(Lane { column, field, reader, required: false, limit: Limit::None, is_unsure_key: false });
+                lanes.push(ColumnMapping {
+                    column,
+                    field,
+                    reader,
+                    required: false,
+                    limit: Limit::None,
+                    is_unsure_key: false,
+                });
             }
             lanes.sort_by_key(|lane| lane.field);
-            routes.push(Route { width: survey.headers.len(), lanes, blank });
+            routes.push(InputMapping { width: survey.headers.len(), lanes, blank });
         }
         let is_final = inputs.iter().all(|(_, survey)| survey.is_complete);
         let mut plan = Self { target: load.target.clone(), fields, routes, is_final };
@@ -142,9 +149,9 @@ impl Plan {
     ) {
         let mut readings = vec![Vec::new(); self.fields.len()];
         for ((_, survey), route) in inputs.iter().zip(&mut self.routes) {
-            let mut habits = Habits::new(survey.decimal_comma_likely);
+            let mut locale = FileLocale::new(survey.decimal_comma_likely);
             for lane in &route.lanes {
-                habits.learn(
+                locale.learn(
                     &survey.profiles[lane.column],
                     self.fields[lane.field].kind.unwrap_or(Type::Text),
                     bases[lane.field].0,
@@ -152,8 +159,8 @@ impl Plan {
             }
             for lane in &mut route.lanes {
                 let profile = &survey.profiles[lane.column];
-                lane.reader.mark = habits.mark(profile, &load.spelling);
-                lane.reader.order = habits.order(profile, &load.spelling);
+                lane.reader.mark = locale.mark(profile, &load.options);
+                lane.reader.order = locale.order(profile, &load.options);
                 readings[lane.field].push((profile, lane.reader.mark));
             }
         }

@@ -1,6 +1,7 @@
 //! Keeps the bad rows that `max_rejects` allows, in the same transaction as the good ones.
 
 use crate::base::clock;
+use crate::base::time;
 use crate::db::{Database, Result};
 
 pub const TABLE: &str = "_etld_rejects";
@@ -33,7 +34,7 @@ impl Rejects {
         }
         self.count += 1;
         let sql = format!("INSERT INTO {TABLE} VALUES ($1, {} + 1, $2, $3, $4, $5)", last_serial());
-        let row = [table.into(), clock::rfc3339(clock::now()).into(), place.into(), reason.into(), record.into()];
+        let row = [table.into(), time::rfc3339(clock::now()).into(), place.into(), reason.into(), record.into()];
         database.execute(&sql, &row).await.map(drop)
     }
 

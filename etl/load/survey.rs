@@ -1,7 +1,7 @@
 //! A first look at an input: its columns, and what their cells could be.
 
 use crate::data::names::tidy;
-use crate::data::types::{Profile, Spelling};
+use crate::data::types::{ParseOptions, Profile};
 use crate::db::write::Table;
 use crate::formats::error::Result;
 use crate::sources::Pending;
@@ -21,7 +21,7 @@ pub struct Survey {
 
 impl Survey {
     /// Reads at most `limit` records.
-    pub fn of(pending: &Pending, spelling: &Spelling, limit: u64) -> Result<Self> {
+    pub fn of(pending: &Pending, options: &ParseOptions, limit: u64) -> Result<Self> {
         let mut records = pending.input.open()?;
         let mut profiles = Vec::new();
         let mut scratch = String::new();
@@ -31,7 +31,7 @@ impl Survey {
             profiles.resize_with(records.columns().len(), Profile::default);
             if records.flaw().is_none() {
                 for (column, profile) in profiles.iter_mut().enumerate() {
-                    profile.add(records.cell(column), spelling, &mut scratch);
+                    profile.add(records.cell(column), options, &mut scratch);
                 }
             }
         }

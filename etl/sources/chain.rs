@@ -10,7 +10,7 @@ use crate::formats::error::{Result, quote, refuse};
 use crate::formats::{Format, MAX_COLUMNS, Records, Stream};
 
 /// A page, and where it stands among the others.
-pub struct Link {
+pub struct FetchedPage {
     pub page: Page,
     /// Such as `page 3`; empty if there is no other.
     pub place: String,
@@ -20,7 +20,7 @@ pub struct Link {
 
 pub struct Pages {
     pub name: String,
-    pub links: Vec<Link>,
+    pub links: Vec<FetchedPage>,
     pub format: Arc<dyn Format>,
     /// The column that is given each page's item.
     pub item_column: Option<String>,
@@ -33,11 +33,14 @@ impl Input for Arc<Pages> {
     }
 
     fn open(&self) -> Result<Box<dyn Records>> {
-        Ok(Box::new(Chain { sieve: self.cursors.as_ref().and_then(Cursors::sieve), ..Chain::new(self.clone()) }))
+        Ok(Box::new(PagedRecords {
+            sieve: self.cursors.as_ref().and_then(Cursors::sieve),
+            ..PagedRecords::new(self.clone())
+        }))
     }
 }
 
-pub struct Chain {
+pub struct PagedRecords {
     pages: Arc<Pages>,
     opened: usize,
     current: Option<(Box<dyn Records>, Box<dyn Stream>)>,
@@ -50,7 +53,7 @@ pub struct Chain {
     remark: Option<String>,
 }
 
-impl Chain {
+impl PagedRecords {
     /// Reads every record, whether or not an earlier load took it.
     pub fn new(pages: Arc<Pages>) -> Self {
         let columns: Vec<String> = pages.item_column.iter().cloned().collect();
@@ -80,7 +83,7 @@ impl Chain {
         self.cursor_column.map(|column| self.cell(column).to_string().trim().to_owned()).unwrap_or_default()
     }
 
-    fn link(&self) -> &Link {
+    fn link(&self) -> &FetchedPage {
         &self.pages.links[self.opened - 1]
     }
 
@@ -130,7 +133,7 @@ impl Chain {
     }
 }
 
-impl Records for Chain {
+impl Records for PagedRecords {
     fn advance(&mut self) -> Result<bool> {
         while self.step()? {
             let mut sieve = self.sieve.take();
@@ -150,7 +153,7 @@ impl Records for Chain {
     fn cell(&self, column: usize) -> Cell<'_> {
         match self.places[column] {
             Some(place) => self.records().cell(place),
-            None if column == 0 && self.pages.item_column.is_some() => Cell::Spelled(self.item()),
+            None if column == 0 && self.pages.item_column.is_some() => Cell::Untyped(self.item()),
             None => Cell::Null,
         }
     }

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use chrono::{NaiveDateTime, TimeDelta};
 
-use super::chain::{Chain, fingerprint};
-use crate::base::clock::parse_iso;
+use super::chain::{PagedRecords, fingerprint};
 use crate::base::text;
+use crate::base::time::parse_iso;
 use crate::data::Value;
 use crate::data::names::pair;
 use crate::db::Database;
@@ -148,7 +148,7 @@ impl Cursors {
     }
 
     /// Where the cursors will stand once every record of `chain` is loaded.
-    pub fn after(&self, mut chain: Chain) -> Result<HashMap<String, Mark>> {
+    pub fn after(&self, mut chain: PagedRecords) -> Result<HashMap<String, Mark>> {
         let mut seen = HashMap::<String, Mark>::new();
         let mut any = false;
         while chain.advance()? {
@@ -215,7 +215,7 @@ impl Cursors {
 pub struct Sieve(HashMap<String, Mark>);
 
 impl Sieve {
-    pub fn is_old(&mut self, chain: &Chain) -> bool {
+    pub fn is_old(&mut self, chain: &PagedRecords) -> bool {
         let Some((mark, position)) = self.0.get_mut(chain.item()).zip(Position::parse(&chain.cursor_value())) else {
             return false;
         };
@@ -223,20 +223,5 @@ impl Sieve {
             return position < mark.position && chain.flaw().is_none();
         }
         mark.at_value.get_mut(&fingerprint(chain)).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_look_back_keeps_the_sources_spelling() {
-        let back = |hours: u64, value| LookBack::Time(Duration::from_secs(hours * 3600)).apply(value).unwrap();
-        assert_eq!(back(48, "2027-03-01"), "2027-02-27");
-        assert_eq!(back(1, "2027-03-01"), "2027-02-28");
-        assert_eq!(back(1, "2027-03-01T00:30:00.25Z"), "2027-02-28T23:30:00.25Z");
-        assert_eq!(back(1, "2027-03-01 00:30:00-03"), "2027-02-28 23:30:00-03");
-        assert_eq!(LookBack::Count(5).apply("12345678901234567890123").unwrap(), "12345678901234567890118");
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::chain::{Chain, Pages};
+use super::chain::{PagedRecords, Pages};
 use super::cursor::Mark;
 use super::tally::Tally;
 use super::{History, Memo, Pending, Source};
@@ -39,14 +39,15 @@ impl Fetched {
     pub fn new(pages: Pages, request: &str, digest: String, on_change: OnChange) -> Result<Self> {
         let address = format!("{} #{}", pages.name, &blake3::hash(without_secrets(request).as_bytes()).to_hex()[..12]);
         let (address, pages) = (without_secrets(&address).into_owned(), Arc::new(pages));
-        let marks = pages.cursors.as_ref().map(|cursors| cursors.after(Chain::new(pages.clone()))).transpose()?;
+        let marks =
+            pages.cursors.as_ref().map(|cursors| cursors.after(PagedRecords::new(pages.clone()))).transpose()?;
         Ok(Self { pages, address, digest, on_change, marks: marks.unwrap_or_default() })
     }
 
     /// For an append: the digest of the records, and how many of them are in the table already.
     fn appended(&self, history: &History) -> Result<(String, Option<u64>)> {
         let earlier = history.memos.iter().rfind(|memo| memo.path == self.address);
-        let tally = Tally::of(&mut Chain::new(self.pages.clone()), earlier)?;
+        let tally = Tally::of(&mut PagedRecords::new(self.pages.clone()), earlier)?;
         let skip = match (self.on_change, earlier) {
             (OnChange::Snapshot, _) => earlier.is_none_or(|memo| memo.content != tally.content).then_some(0),
             _ if tally.records == 0 || history.memos.iter().any(|memo| memo.content == tally.content) => None,

@@ -152,8 +152,8 @@ impl Found {
         }
     }
 
-    fn steady(&self) -> io::Result<Steady> {
-        Ok(Steady { file: File::open(&self.path)?, stamp: self.stamp.clone(), position: 0 })
+    fn steady(&self) -> io::Result<UnchangedFileReader> {
+        Ok(UnchangedFileReader { file: File::open(&self.path)?, stamp: self.stamp.clone(), position: 0 })
     }
 }
 
@@ -172,13 +172,13 @@ impl Stream for Found {
 }
 
 /// A file that fails to read once it is no longer the one that was found.
-struct Steady {
+struct UnchangedFileReader {
     file: File,
     stamp: String,
     position: u64,
 }
 
-impl Read for Steady {
+impl Read for UnchangedFileReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.file.read(buffer)?;
         let metadata = self.file.metadata()?;

@@ -4,7 +4,7 @@ use std::io::BufRead;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::chain::{Link, Pages};
+use super::chain::{FetchedPage, Pages};
 use super::fetched::{Fetched, OnChange};
 use super::spool::Spool;
 use crate::formats::Format;
@@ -19,7 +19,8 @@ pub fn read_standard_input(folder: &Path, format: Arc<dyn Format>, on_change: On
         let length = chunk.len();
         input.consume(length);
     }
-    let links = vec![Link { page: spool.seal(NAME.to_owned(), None)?, place: String::new(), item: String::new() }];
+    let links =
+        vec![FetchedPage { page: spool.seal(NAME.to_owned(), None)?, place: String::new(), item: String::new() }];
     let pages = Pages { name: NAME.to_owned(), links, format, item_column: None, cursors: None };
     Fetched::new(pages, "", spool.digest(), if on_change == OnChange::Grown { OnChange::Unrelated } else { on_change })
 }

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chain::{Link, Pages};
+use super::chain::{FetchedPage, Pages};
 use super::cursor::Cursors;
 use super::fetched::{Fetched, OnChange};
 use super::spool::Spool;
-use crate::base::clock::parse_iso;
 use crate::base::progress::Ticker;
+use crate::base::time::parse_iso;
 use crate::base::{Location, text};
 use crate::data::Value;
 use crate::data::cell::Cell;
@@ -51,7 +51,8 @@ impl Query<'_> {
             write_record(&mut spool, &mut record, row)
         };
         database.for_each_row(self.statement, &value_of, save).await?;
-        let links = vec![Link { page: spool.seal(name.clone(), None)?, place: String::new(), item: String::new() }];
+        let links =
+            vec![FetchedPage { page: spool.seal(name.clone(), None)?, place: String::new(), item: String::new() }];
         let pages = Pages { name, links, format: Arc::new(Spooled), item_column: None, cursors };
         Fetched::new(pages, &self.statement.with_literal_values(&value_of), spool.digest(), on_change)
     }
@@ -155,7 +156,7 @@ impl Records for Rows {
             b'i' => text.parse().map_or(Cell::Text(text), Cell::Integer),
             b'f' => text.parse().map_or(Cell::Text(text), Cell::Float),
             b'd' => Cell::Decimal(text),
-            b's' => Cell::Spelled(text),
+            b's' => Cell::Untyped(text),
             _ => Cell::Text(text),
         }
     }

@@ -54,8 +54,8 @@ impl Tally {
 fn spell(records: &dyn Records, names: &[(String, usize)], bytes: &mut Vec<u8>) {
     for (name, column) in names {
         match records.cell_as_written(*column) {
-            Cell::Null | Cell::Spelled("") => continue,
-            Cell::Spelled(text) | Cell::Text(text) => bytes.extend_from_slice(text.as_bytes()),
+            Cell::Null | Cell::Untyped("") => continue,
+            Cell::Untyped(text) | Cell::Text(text) => bytes.extend_from_slice(text.as_bytes()),
             cell => write!(bytes, "{cell}").expect("a vector takes any bytes"),
         }
         bytes.push(END);

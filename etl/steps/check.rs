@@ -6,7 +6,7 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 
 use super::report;
 use super::sql::{self, Sql};
-use crate::base::{StepError, clock, text};
+use crate::base::{StepError, clock, text, time};
 use crate::config::{KeyError, Keys, declare_keys};
 use crate::data::Value;
 use crate::db::{self, Database};
@@ -182,7 +182,7 @@ impl Fresh {
         let mut newest = database.scalar(&sql, &[]).await?;
         // One stray 9999-12-31 must not keep a table fresh for ever.
         let horizon = (clock::now().date_naive().max(context.run_date()) + chrono::Days::new(2)).to_string();
-        if newest.as_text().is_some_and(|text| clock::parse_iso(text).is_some() && *text >= *horizon) {
+        if newest.as_text().is_some_and(|text| time::parse_iso(text).is_some() && *text >= *horizon) {
             let earlier = format!("{sql} WHERE CAST(t.{} AS TEXT) < $1", db::quote_table(&self.column));
             newest = database.scalar(&earlier, &[horizon.into()]).await?;
         }
@@ -203,7 +203,7 @@ impl Fresh {
         let Value::Text(newest) = newest else {
             return Ok(Some(format!("{name} has no value up to today")));
         };
-        let Some(time) = clock::parse_iso(&newest) else {
+        let Some(time) = time::parse_iso(&newest) else {
             return Err(StepError::Abort(format!(
                 "{name} holds {newest:?}; `fresh` needs dates or times like 2027-01-31 23:59:00"
             )));

@@ -162,7 +162,11 @@ impl Store<'_> {
     }
 
     async fn upsert_bars(&mut self, updates: &[SymbolUpdate]) -> Result<Written> {
-        let fields = BAR_COLUMNS.map(|(name, kind)| Field { name: name.to_owned(), kind: Some(kind), is_loose: false });
+        let fields = BAR_COLUMNS.map(|(name, kind)| Field {
+            name: name.to_owned(),
+            kind: Some(kind),
+            has_inexact_equality: false,
+        });
         let target =
             Target { table: self.table.to_owned(), key: vec!["symbol".into(), "date".into()], mode: Mode::Upsert };
         let mut batch = Layout::new(&target, fields.to_vec()).batch();

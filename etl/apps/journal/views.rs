@@ -3,9 +3,10 @@
 use chrono::Days;
 
 use super::{EntryKind, Journal};
-use crate::base::clock::{self, Timestamp};
+use crate::base::clock::Timestamp;
 use crate::base::message::{Attachment, Message, Severity, Style, Weight};
 use crate::base::schedule;
+use crate::base::time;
 use crate::base::zone::Zone;
 use crate::data::Value;
 use crate::db::{DatabaseError, Result};
@@ -94,7 +95,7 @@ impl Journal {
                    UNION ALL SELECT taken_at, 'meals', NULL, NULL, NULL, caption FROM meals WHERE taken_at >= $1 \
                    UNION ALL SELECT taken_at, 'notes', NULL, NULL, NULL, note FROM notes WHERE taken_at >= $1 ORDER BY 1";
         let read = |[taken_at, table, systolic, diastolic, pulse, text]: [Value; 6]| {
-            let local_time = match clock::parse_iso(&taken_at.to_string()) {
+            let local_time = match time::parse_iso(&taken_at.to_string()) {
                 Some(time) => time.and_utc().with_timezone(&zone).format("%Y-%m-%d %H:%M:%S").to_string().into(),
                 None => taken_at,
             };

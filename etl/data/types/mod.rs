@@ -9,19 +9,30 @@ mod profile;
 mod reader;
 #[cfg(test)]
 mod tests;
-mod time;
 mod typed;
 
-pub use number::Mark;
-pub use profile::{Habits, Profile, family, infer, is_value};
-pub use reader::{Basis, Misfit, Reader};
-pub use time::DateOrder;
+pub use number::DecimalMark;
+pub use profile::{FileLocale, Profile, family, infer, is_value};
+pub use reader::{CastError, Reader};
 pub use typed::{amounts, is_date, may_be_code, number_cell};
+
+use crate::base::time::DateOrder;
+
+/// Where a column's type came from. The surer the source, the more spellings it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// From the cells. One that would have led to another type does not fit.
+    Inferred,
+    /// From the table, which etld may have inferred from an earlier input.
+    Table,
+    /// From the `columns` setting.
+    Declared,
+}
 
 /// What the user has said about how values are written.
 #[derive(Clone, Debug, Default)]
-pub struct Spelling {
-    pub decimal: Option<Mark>,
+pub struct ParseOptions {
+    pub decimal: Option<DecimalMark>,
     pub date_order: Option<DateOrder>,
     /// The zone of times written without one.
     pub timezone: Option<crate::base::zone::Zone>,
@@ -29,7 +40,7 @@ pub struct Spelling {
     pub nulls: Vec<String>,
 }
 
-impl Spelling {
+impl ParseOptions {
     #[inline]
     fn is_null(&self, text: &str) -> bool {
         text.is_empty() || self.nulls.iter().any(|null| null == text)

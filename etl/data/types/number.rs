@@ -2,18 +2,18 @@
 
 /// The character before a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
+pub enum DecimalMark {
     Point,
     Comma,
 }
 
-impl Mark {
-    pub const BOTH: [Mark; 2] = [Mark::Point, Mark::Comma];
+impl DecimalMark {
+    pub const BOTH: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 
     pub fn character(self) -> char {
         match self {
-            Mark::Point => '.',
-            Mark::Comma => ',',
+            DecimalMark::Point => '.',
+            DecimalMark::Comma => ',',
         }
     }
 }
@@ -23,7 +23,7 @@ const SAFE_DIGITS: usize = 15;
 
 /// The common case, quickly: a short, ungrouped, unpadded number as (digits, decimal places).
 #[inline]
-pub fn simple(text: &str, mark: Option<Mark>) -> Option<(i64, usize)> {
+pub fn simple(text: &str, mark: Option<DecimalMark>) -> Option<(i64, usize)> {
     let (sign, bytes) = match text.as_bytes() {
         [b'-', rest @ ..] => (-1, rest),
         bytes => (1, bytes),
@@ -55,14 +55,14 @@ pub fn simple_float((digits, places): (i64, usize)) -> f64 {
 /// A number respelled as `-1234.5e6`.
 pub struct Number<'a> {
     pub digits: &'a str,
-    /// Written with neither a fraction nor an exponent.
+    /// WrittenTime with neither a fraction nor an exponent.
     pub whole: bool,
     /// Starts like a code or a phone number, in a way that a number would lose: `007`, `+3460…`.
     pub padded: bool,
 }
 
 impl<'a> Number<'a> {
-    pub fn read(text: &str, mark: Mark, digits: &'a mut String) -> Option<Self> {
+    pub fn read(text: &str, mark: DecimalMark, digits: &'a mut String) -> Option<Self> {
         digits.clear();
         let unsigned = text.strip_prefix(['-', '−', '+']).unwrap_or(text);
         if text.starts_with(['-', '−']) {

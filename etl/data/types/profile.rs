@@ -2,10 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use super::Spelling;
-use super::number::{self, Mark, Number};
-use super::reader::Basis;
-use super::time::{DateOrder, Written, is_too_fine, iso_date};
+use super::number::{self, DecimalMark, Number};
+use super::{Basis, ParseOptions};
+use crate::base::time::{DateOrder, WrittenTime, is_too_fine, iso_date};
 use crate::data::cell::{Cell, Type};
 
 /// Words that often stand in for a missing number, and so are no sign of a text column.
@@ -18,7 +17,7 @@ pub(super) fn is_placeholder(text: &str) -> bool {
 /// Whether `text` reads as a number or a date, as a header seldom does.
 pub fn is_value(text: &str) -> bool {
     let mut profile = Profile::default();
-    profile.add(Cell::Spelled(text), &Spelling::default(), &mut String::new());
+    profile.add(Cell::Untyped(text), &ParseOptions::default(), &mut String::new());
     profile.numbers + profile.times > 0
 }
 
@@ -38,7 +37,7 @@ pub struct Profile {
     booleans: u64,
     numbers: u64,
     times: u64,
-    /// By `Mark`: the numbers that only this mark can read.
+    /// By `DecimalMark`: the numbers that only this mark can read.
     mark_votes: [u64; 2],
     needs: [Needs; 2],
     /// A number such as `1.234` was seen.
@@ -54,11 +53,11 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn add(&mut self, cell: Cell<'_>, spelling: &Spelling, scratch: &mut String) {
+    pub fn add(&mut self, cell: Cell<'_>, options: &ParseOptions, scratch: &mut String) {
         match cell {
             Cell::Null => {}
-            Cell::Spelled(text) => self.add_spelled(text.trim(), spelling, scratch),
-            Cell::Text(text) if spelling.is_null(text) || is_placeholder(text) => self.placeholders += 1,
+            Cell::Untyped(text) => self.add_untyped(text.trim(), options, scratch),
+            Cell::Text(text) if options.is_null(text) || is_placeholder(text) => self.placeholders += 1,
             Cell::Text(text) => {
                 // It stays text, but if the column turns out to hold numbers, its spelling counts.
                 self.add_number(text.trim(), scratch);
@@ -68,7 +67,7 @@ impl Profile {
             Cell::Integer(_) | Cell::Float(_) | Cell::Decimal(_) => {
                 self.numbers += 1;
                 let is_code = matches!(cell, Cell::Decimal(digits)
-                    if Number::read(digits, Mark::Point, scratch).is_some_and(|number| number.is_code()));
+                    if Number::read(digits, DecimalMark::Point, scratch).is_some_and(|number| number.is_code()));
                 for needs in &mut self.needs {
                     needs.text |= is_code;
                     needs.fraction |= !matches!(cell, Cell::Integer(_));
@@ -84,14 +83,14 @@ impl Profile {
         }
     }
 
-    fn add_spelled(&mut self, text: &str, spelling: &Spelling, scratch: &mut String) {
-        if spelling.is_null(text) {
+    fn add_untyped(&mut self, text: &str, options: &ParseOptions, scratch: &mut String) {
+        if options.is_null(text) {
             return;
         }
         // The common numbers, quickly. With three places, the point could be grouping thousands.
-        if let Some((_, places @ (0..=2 | 4..))) = number::simple(text, Some(Mark::Point)) {
+        if let Some((_, places @ (0..=2 | 4..))) = number::simple(text, Some(DecimalMark::Point)) {
             self.numbers += 1;
-            self.needs[Mark::Point as usize].fraction |= places > 0;
+            self.needs[DecimalMark::Point as usize].fraction |= places > 0;
             vote(&mut self.mark_votes, [true, places == 0]);
         } else if is_placeholder(text) {
             self.placeholders += 1;
@@ -117,7 +116,7 @@ impl Profile {
         if text.parse::<Ipv4Addr>().is_ok() {
             return false;
         }
-        let readable = Mark::BOTH.map(|mark| {
+        let readable = DecimalMark::BOTH.map(|mark| {
             let Some(number) = Number::read(text, mark, scratch) else { return false };
             let needs = &mut self.needs[mark as usize];
             needs.fraction |= !number.whole;
@@ -132,7 +131,7 @@ impl Profile {
     }
 
     fn add_time(&mut self, text: &str) -> bool {
-        let Some(written) = Written::read(text) else { return false };
+        let Some(written) = WrittenTime::read(text) else { return false };
         let readable = [DateOrder::Dmy, DateOrder::Mdy].map(|order| written.date(order).is_some());
         let is_time = vote(&mut self.order_votes, readable) || written.date(DateOrder::Ymd).is_some();
         self.clock |= is_time && written.time.is_some();
@@ -166,14 +165,14 @@ const ORDERS: [DateOrder; 2] = [DateOrder::Dmy, DateOrder::Mdy];
 
 /// How one input spells numbers and dates, for its columns that cannot show it themselves.
 #[derive(Default)]
-pub struct Habits {
+pub struct FileLocale {
     mark_votes: [u64; 2],
     order_votes: [u64; 2],
     /// The format suggests decimal commas, as semicolons between fields do.
     comma_likely: bool,
 }
 
-impl Habits {
+impl FileLocale {
     pub fn new(comma_likely: bool) -> Self {
         Self { comma_likely, ..Self::default() }
     }
@@ -181,7 +180,7 @@ impl Habits {
     /// Learns from a column that holds `kind`.
     pub fn learn(&mut self, profile: &Profile, kind: Type, basis: Basis) {
         if kind.is_number() && basis != Basis::Inferred {
-            self.mark_votes[Mark::Comma as usize] += profile.dotted;
+            self.mark_votes[DecimalMark::Comma as usize] += profile.dotted;
         }
         for side in 0..2 {
             self.mark_votes[side] += profile.mark_votes[side] * u64::from(kind.is_number());
@@ -189,25 +188,25 @@ impl Habits {
         }
     }
 
-    pub fn mark(&self, column: &Profile, spelling: &Spelling) -> Option<Mark> {
-        spelling.decimal.or(majority(column.mark_votes, Mark::BOTH)).or_else(|| {
-            let others = unanimous(self.mark_votes, Mark::BOTH);
+    pub fn mark(&self, column: &Profile, options: &ParseOptions) -> Option<DecimalMark> {
+        options.decimal.or(majority(column.mark_votes, DecimalMark::BOTH)).or_else(|| {
+            let others = unanimous(self.mark_votes, DecimalMark::BOTH);
             if column.dotted > 0 {
-                others.filter(|&mark| mark == Mark::Comma)
+                others.filter(|&mark| mark == DecimalMark::Comma)
             } else if self.comma_likely {
                 others
             } else if !column.unsure_point {
-                others.filter(|&mark| mark == Mark::Point)
+                others.filter(|&mark| mark == DecimalMark::Point)
             } else {
                 // Here `1.234` is what nearly every program writes, unless commas were seen.
-                (self.mark_votes[Mark::Comma as usize] == 0).then_some(Mark::Point)
+                (self.mark_votes[DecimalMark::Comma as usize] == 0).then_some(DecimalMark::Point)
             }
         })
     }
 
-    pub fn order(&self, column: &Profile, spelling: &Spelling) -> Option<DateOrder> {
+    pub fn order(&self, column: &Profile, options: &ParseOptions) -> Option<DateOrder> {
         let own = majority(column.order_votes, ORDERS);
-        spelling.date_order.or(own).or(unanimous(self.order_votes, ORDERS))
+        options.date_order.or(own).or(unanimous(self.order_votes, ORDERS))
     }
 }
 
@@ -224,10 +223,10 @@ pub fn family<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Option<Typ
 }
 
 /// The narrowest type of `family` that loses nothing of a column, given each input's mark.
-pub fn infer<'a>(family: Type, inputs: impl IntoIterator<Item = (&'a Profile, Option<Mark>)>) -> Type {
+pub fn infer<'a>(family: Type, inputs: impl IntoIterator<Item = (&'a Profile, Option<DecimalMark>)>) -> Type {
     let (mut needs, mut clock, mut zone, mut too_fine) = (Needs::default(), false, false, false);
     for (profile, mark) in inputs {
-        let own = profile.needs[mark.unwrap_or(Mark::Point) as usize];
+        let own = profile.needs[mark.unwrap_or(DecimalMark::Point) as usize];
         needs.fraction |= own.fraction;
         needs.precision |= own.precision;
         needs.text |= own.text;

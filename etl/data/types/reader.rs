@@ -4,26 +4,15 @@ use std::fmt::Write;
 
 use chrono::{NaiveDate, NaiveTime, TimeZone};
 
-use super::Spelling;
-use super::number::{self, Mark, Number};
+use super::number::{self, DecimalMark, Number};
 use super::profile::is_placeholder;
-use super::time::{self, DateOrder, Written};
+use super::{Basis, ParseOptions};
+use crate::base::time::{self, DateOrder, WrittenTime};
 use crate::data::cell::{Cell, Type};
-
-/// Where a column's type came from. The surer the source, the more spellings it takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
-    /// From the cells. One that would have led to another type does not fit.
-    Inferred,
-    /// From the table, which etld may have inferred from an earlier input.
-    Table,
-    /// From the `columns` setting.
-    Declared,
-}
 
 /// Why a cell does not fit its column. Each reads on from the value: `"x" is not a number`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Misfit {
+pub enum CastError {
     #[error("could have a decimal point or a decimal comma; set decimal = \".\" or \",\"")]
     UnsureMark,
     #[error(
@@ -74,15 +63,15 @@ pub enum Misfit {
     TooLarge,
 }
 
-impl Misfit {
+impl CastError {
     /// The cell may be right, and a setting must say how to read it: no reason to reject a row.
     pub fn needs_setting(self) -> bool {
-        use Misfit::*;
+        use CastError::*;
         matches!(self, UnsureMark | UnsureGroups | UnsureKey | UnsureOrder | UnsureYear)
     }
 }
 
-type Read<'a> = Result<Cell<'a>, Misfit>;
+type Read<'a> = Result<Cell<'a>, CastError>;
 
 /// How to read one column of one input.
 #[derive(Clone, Copy, Debug)]
@@ -90,29 +79,29 @@ pub struct Reader {
     /// `None` for a column in which no value was seen.
     pub kind: Option<Type>,
     pub basis: Basis,
-    pub mark: Option<Mark>,
+    pub mark: Option<DecimalMark>,
     pub order: Option<DateOrder>,
 }
 
 impl Reader {
     #[inline(always)]
-    pub fn read<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
-        match self.read_plain(cell, spelling) {
+    pub fn read<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
+        match self.read_plain(cell, options) {
             Some(cell) => Ok(cell),
-            None => self.read_any(cell, spelling, scratch),
+            None => self.read_any(cell, options, scratch),
         }
     }
 
     /// The commonest cells, at a fraction of the cost of `read_any`, which would give the same.
     #[inline(always)]
-    fn read_plain<'a>(&self, cell: Cell<'a>, spelling: &Spelling) -> Option<Cell<'a>> {
+    fn read_plain<'a>(&self, cell: Cell<'a>, options: &ParseOptions) -> Option<Cell<'a>> {
         match (cell, self.kind?) {
-            (Cell::Integer(_) | Cell::Float(_), _) if !spelling.nulls.is_empty() => None,
+            (Cell::Integer(_) | Cell::Float(_), _) if !options.nulls.is_empty() => None,
             (Cell::Integer(_), Type::Integer) => Some(cell),
             (Cell::Float(float), Type::Float) if float.is_finite() => Some(cell),
-            (Cell::Spelled(text) | Cell::Text(text), kind) => match kind {
+            (Cell::Untyped(text) | Cell::Text(text), kind) => match kind {
                 Type::Text if !text.is_empty() => Some(Cell::Text(text)),
-                _ if spelling.is_null(text) => None,
+                _ if options.is_null(text) => None,
                 Type::Integer => number::simple(text, None).map(|(digits, _)| Cell::Integer(digits)),
                 Type::Float => number::simple(text, self.mark).map(|simple| Cell::Float(number::simple_float(simple))),
                 Type::Date => time::iso_date(text).map(Cell::Date),
@@ -123,20 +112,20 @@ impl Reader {
     }
 
     #[inline(never)]
-    fn read_any<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+    fn read_any<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
         match (cell, self.kind) {
-            (Cell::Null | Cell::Spelled(""), _) => Ok(Cell::Null),
-            (Cell::Spelled(text) | Cell::Text(text), Some(Type::Text)) => Ok(Cell::Text(text)),
-            (Cell::Spelled(text) | Cell::Text(text), _) => self.spelled(text, spelling, scratch),
-            _ => self.typed(cell, spelling, scratch),
+            (Cell::Null | Cell::Untyped(""), _) => Ok(Cell::Null),
+            (Cell::Untyped(text) | Cell::Text(text), Some(Type::Text)) => Ok(Cell::Text(text)),
+            (Cell::Untyped(text) | Cell::Text(text), _) => self.parse_text(text, options, scratch),
+            _ => self.typed(cell, options, scratch),
         }
     }
 
     /// A cell that came with a type. If it is not the column's, its plain spelling decides.
-    fn typed<'a>(&self, cell: Cell<'a>, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+    fn typed<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
         match (cell, self.kind) {
             (Cell::Integer(_) | Cell::Float(_), kind)
-                if kind != Some(Type::Text) && !spelling.nulls.is_empty() && spelling.is_null(&cell.to_string()) =>
+                if kind != Some(Type::Text) && !options.nulls.is_empty() && options.is_null(&cell.to_string()) =>
             {
                 Ok(Cell::Null)
             }
@@ -154,52 +143,52 @@ impl Reader {
                 write!(scratch, "{cell}").expect("a string takes any text");
                 Ok(Cell::Text(scratch))
             }
-            _ => Self { mark: Some(Mark::Point), ..*self }.spelled(&cell.to_string(), spelling, scratch),
+            _ => Self { mark: Some(DecimalMark::Point), ..*self }.parse_text(&cell.to_string(), options, scratch),
         }
     }
 
     #[inline]
-    fn spelled<'a>(&self, text: &str, spelling: &Spelling, scratch: &'a mut String) -> Read<'a> {
+    fn parse_text<'a>(&self, text: &str, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
         let text = text.trim();
-        if spelling.is_null(text) {
+        if options.is_null(text) {
             return Ok(Cell::Null);
         }
         let read = match self.kind {
             Some(kind) if kind.is_number() => self.number(text, kind, scratch),
-            Some(kind) if kind.is_time() => self.time(text, kind, spelling),
+            Some(kind) if kind.is_time() => self.time(text, kind, options),
             Some(Type::Boolean) => self.boolean(text),
-            _ => Err(Misfit::Not("blank")),
+            _ => Err(CastError::Not("blank")),
         };
         match read {
-            Err(Misfit::Not(what)) if is_placeholder(text) => Err(Misfit::Placeholder(what)),
+            Err(CastError::Not(what)) if is_placeholder(text) => Err(CastError::Placeholder(what)),
             read => read,
         }
     }
 
     #[inline]
     fn number<'a>(&self, text: &str, kind: Type, scratch: &'a mut String) -> Read<'a> {
-        let mark = self.mark.or((!text.contains(['.', ','])).then_some(Mark::Point));
+        let mark = self.mark.or((!text.contains(['.', ','])).then_some(DecimalMark::Point));
         let Some(number) = mark.and_then(|mark| Number::read(text, mark, scratch)) else {
             let reads = |mark| Number::read(text, mark, &mut String::new()).is_some();
-            return Err(match (Mark::BOTH.into_iter().any(reads), mark) {
-                (false, _) => Misfit::Not("number"),
-                (true, None) if text.matches('.').count() > 1 => Misfit::UnsureGroups,
-                (true, None) => Misfit::UnsureMark,
-                (true, Some(_)) => Misfit::OtherMark,
+            return Err(match (DecimalMark::BOTH.into_iter().any(reads), mark) {
+                (false, _) => CastError::Not("number"),
+                (true, None) if text.matches('.').count() > 1 => CastError::UnsureGroups,
+                (true, None) => CastError::UnsureMark,
+                (true, Some(_)) => CastError::OtherMark,
             });
         };
         let inferred = self.basis == Basis::Inferred;
         if (number.padded && self.basis != Basis::Declared) || (inferred && number.is_code()) {
-            return Err(Misfit::Padded);
+            return Err(CastError::Padded);
         }
         match kind {
             Type::Integer => {
                 let integer = number.integer().filter(|_| number.whole || !inferred);
-                integer.map(Cell::Integer).ok_or(Misfit::NotInteger)
+                integer.map(Cell::Integer).ok_or(CastError::NotInteger)
             }
-            Type::Float if (inferred || number.whole) && !number.fits_float() => Err(Misfit::LosesDigits),
-            Type::Float if self.basis == Basis::Table && !number.fits_float() => Err(Misfit::Rounded),
-            Type::Float => number.float().map(Cell::Float).ok_or(Misfit::TooLarge),
+            Type::Float if (inferred || number.whole) && !number.fits_float() => Err(CastError::LosesDigits),
+            Type::Float if self.basis == Basis::Table && !number.fits_float() => Err(CastError::Rounded),
+            Type::Float => number.float().map(Cell::Float).ok_or(CastError::TooLarge),
             _ => Ok(Cell::Decimal(number.digits)),
         }
     }
@@ -208,11 +197,11 @@ impl Reader {
         const WORDS: [[&str; 2]; 5] = [["false", "true"], ["no", "yes"], ["0", "1"], ["f", "t"], ["n", "y"]];
         let words = if self.basis == Basis::Inferred { &WORDS[..1] } else { &WORDS[..] };
         let place = words.as_flattened().iter().position(|word| word.eq_ignore_ascii_case(text));
-        place.map(|place| Cell::Boolean(place % 2 == 1)).ok_or(Misfit::Not("boolean"))
+        place.map(|place| Cell::Boolean(place % 2 == 1)).ok_or(CastError::Not("boolean"))
     }
 
     #[inline]
-    fn time(&self, text: &str, kind: Type, spelling: &Spelling) -> Read<'static> {
+    fn time(&self, text: &str, kind: Type, options: &ParseOptions) -> Read<'static> {
         let inferred = self.basis == Basis::Inferred;
         if kind == Type::Date {
             let compact = || time::compact_date(text.as_bytes()).filter(|_| !inferred);
@@ -220,38 +209,38 @@ impl Reader {
                 return Ok(Cell::Date(date));
             }
         }
-        let written = Written::read(text).ok_or(Misfit::Not("date"))?;
-        let (local, utc) = written.on(self.date(&written, spelling)?);
-        match (kind, utc, spelling.timezone) {
+        let written = WrittenTime::read(text).ok_or(CastError::Not("date"))?;
+        let (local, utc) = written.on(self.date(&written, options)?);
+        match (kind, utc, options.timezone) {
             (Type::Date, ..) => match written.time {
-                Some(time) if inferred || time != NaiveTime::MIN => Err(Misfit::HasTime),
+                Some(time) if inferred || time != NaiveTime::MIN => Err(CastError::HasTime),
                 _ => Ok(Cell::Date(local.date())),
             },
             (Type::Timestamp, None, _) => Ok(Cell::Timestamp(local)),
             (Type::Timestamp, Some(utc), Some(zone)) if !inferred => {
                 Ok(Cell::Timestamp(zone.from_utc_datetime(&utc).naive_local()))
             }
-            (Type::Timestamp, ..) => Err(Misfit::HasZone),
+            (Type::Timestamp, ..) => Err(CastError::HasZone),
             (_, Some(utc), _) => Ok(Cell::Instant(utc)),
             (_, None, Some(zone)) => {
                 let instant = zone.from_local_datetime(&local).single();
-                instant.map(|at| Cell::Instant(at.naive_utc())).ok_or(Misfit::ClockChange)
+                instant.map(|at| Cell::Instant(at.naive_utc())).ok_or(CastError::ClockChange)
             }
-            (_, None, None) => Err(Misfit::NoZone),
+            (_, None, None) => Err(CastError::NoZone),
         }
     }
 
-    fn date(&self, written: &Written, spelling: &Spelling) -> Result<NaiveDate, Misfit> {
+    fn date(&self, written: &WrittenTime, options: &ParseOptions) -> Result<NaiveDate, CastError> {
         let [dmy, mdy, ymd] = DateOrder::NAMES.map(|(_, order)| written.date(order));
         if dmy.or(mdy).or(ymd).is_none() {
-            return Err(Misfit::Not("date"));
+            return Err(CastError::Not("date"));
         }
-        if written.has_short_year() && spelling.date_order.is_none() {
-            return Err(Misfit::UnsureYear);
+        if written.has_short_year() && options.date_order.is_none() {
+            return Err(CastError::UnsureYear);
         }
         match self.order {
-            Some(order) => written.date(order).ok_or(Misfit::OtherOrder),
-            None => dmy.filter(|_| dmy == mdy).ok_or(Misfit::UnsureOrder),
+            Some(order) => written.date(order).ok_or(CastError::OtherOrder),
+            None => dmy.filter(|_| dmy == mdy).ok_or(CastError::UnsureOrder),
         }
     }
 }

@@ -8,22 +8,22 @@ use super::*;
 use crate::data::cell::{Cell, Type};
 
 fn reader(cells: &[String], comma_likely: bool) -> Reader {
-    let (mut profile, spelling) = (Profile::default(), Spelling::default());
-    cells.iter().for_each(|cell| profile.add(Cell::Spelled(cell), &spelling, &mut String::new()));
+    let (mut profile, options) = (Profile::default(), ParseOptions::default());
+    cells.iter().for_each(|cell| profile.add(Cell::Untyped(cell), &options, &mut String::new()));
     let family = family([&profile]).unwrap_or(Type::Text);
-    let mut habits = Habits::new(comma_likely);
+    let mut habits = FileLocale::new(comma_likely);
     habits.learn(&profile, family, Basis::Inferred);
-    let (mark, order) = (habits.mark(&profile, &spelling), habits.order(&profile, &spelling));
+    let (mark, order) = (habits.mark(&profile, &options), habits.order(&profile, &options));
     Reader { kind: Some(infer(family, [(&profile, mark)])), basis: Basis::Inferred, mark, order }
 }
 
-fn read_with(reader: Reader, cells: &[String]) -> Result<Vec<String>, Misfit> {
+fn read_with(reader: Reader, cells: &[String]) -> Result<Vec<String>, CastError> {
     let read =
-        |cell: &String| Ok(reader.read(Cell::Spelled(cell), &Spelling::default(), &mut String::new())?.to_string());
+        |cell: &String| Ok(reader.read(Cell::Untyped(cell), &ParseOptions::default(), &mut String::new())?.to_string());
     cells.iter().map(read).collect()
 }
 
-fn read(cells: &[String], comma_likely: bool) -> Result<Vec<String>, Misfit> {
+fn read(cells: &[String], comma_likely: bool) -> Result<Vec<String>, CastError> {
     read_with(reader(cells, comma_likely), cells)
 }
 
@@ -69,7 +69,7 @@ proptest! {
             Ok(values) => for (value, &units) in values.iter().zip(&units) {
                 prop_assert_eq!(value.parse::<f64>(), spell(units, places, "", '.').parse::<f64>());
             },
-            Err(misfit) => prop_assert!(matches!(misfit, Misfit::UnsureMark | Misfit::UnsureGroups) && places % 3 == 0),
+            Err(cast_error) => prop_assert!(matches!(cast_error, CastError::UnsureMark | CastError::UnsureGroups) && places % 3 == 0),
         }
     }
 
@@ -82,7 +82,7 @@ proptest! {
         let cells: Vec<_> = dates.iter().map(|date| date.format(format).to_string()).collect();
         match read(&cells, false) {
             Ok(values) => prop_assert_eq!(values, dates.iter().map(NaiveDate::to_string).collect::<Vec<_>>()),
-            Err(misfit) => prop_assert!(misfit == Misfit::UnsureOrder && dates.iter().all(|date| chrono::Datelike::day(date) <= 12)),
+            Err(cast_error) => prop_assert!(cast_error == CastError::UnsureOrder && dates.iter().all(|date| chrono::Datelike::day(date) <= 12)),
         }
     }
 
@@ -111,7 +111,7 @@ proptest! {
 
     #[test]
     fn a_lone_value_fits_the_type_inferred_from_it(cell in "[0-9 .,:/eETZ+é−-]{0,14}(Jan|pm|sept)?[0-9 :é]{0,6}") {
-        let misfit = read(&[cell], false).err();
-        prop_assert!(misfit.is_none_or(Misfit::needs_setting), "{misfit:?}");
+        let cast_error = read(&[cell], false).err();
+        prop_assert!(cast_error.is_none_or(CastError::needs_setting), "{cast_error:?}");
     }
 }

@@ -6,7 +6,7 @@ use chrono::Timelike;
 use regex_lite::Regex;
 
 use crate::data::cell::{Cell, Type};
-use crate::data::types::{Misfit, number_cell};
+use crate::data::types::{CastError, number_cell};
 
 /// How a column is narrower than its `Type`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,39 +74,39 @@ impl Limit {
     }
 
     #[inline(always)]
-    pub fn misfit(&self, cell: Cell<'_>) -> Option<Misfit> {
+    pub fn cast_error(&self, cell: Cell<'_>) -> Option<CastError> {
         if matches!(self, Limit::None) { None } else { self.check(cell) }
     }
 
-    fn check(self, cell: Cell<'_>) -> Option<Misfit> {
-        let (fits, misfit) = match (self, cell) {
-            (Limit::Bits(bits), Cell::Integer(number)) => (matches!(number >> (bits - 1), 0 | -1), Misfit::TooLarge),
-            (Limit::Characters(most), Cell::Text(text)) => (text.chars().count() <= most, Misfit::TooLarge),
-            (Limit::Bytes(most), Cell::Text(text)) => (text.len() <= most, Misfit::TooLarge),
+    fn check(self, cell: Cell<'_>) -> Option<CastError> {
+        let (fits, cast_error) = match (self, cell) {
+            (Limit::Bits(bits), Cell::Integer(number)) => (matches!(number >> (bits - 1), 0 | -1), CastError::TooLarge),
+            (Limit::Characters(most), Cell::Text(text)) => (text.chars().count() <= most, CastError::TooLarge),
+            (Limit::Bytes(most), Cell::Text(text)) => (text.len() <= most, CastError::TooLarge),
             (Limit::Digits(whole, places), Cell::Decimal(digits)) => match extent(digits)? {
-                (before, _) if before > whole => (false, Misfit::TooLarge),
-                (_, after) => (after <= places, Misfit::Rounded),
+                (before, _) if before > whole => (false, CastError::TooLarge),
+                (_, after) => (after <= places, CastError::Rounded),
             },
             (Limit::Single, Cell::Float(number)) => {
                 let single = number as f32;
-                (f64::from(single) == number || format!("{single:e}").parse() == Ok(number), Misfit::Rounded)
+                (f64::from(single) == number || format!("{single:e}").parse() == Ok(number), CastError::Rounded)
             }
             (Limit::Seconds(places), Cell::Timestamp(time) | Cell::Instant(time)) => {
-                (time.nanosecond().is_multiple_of(10u32.pow(9 - places)), Misfit::Rounded)
+                (time.nanosecond().is_multiple_of(10u32.pow(9 - places)), CastError::Rounded)
             }
             (Limit::NumericAffinity, Cell::Decimal(digits)) => {
-                (digits.parse::<i64>().is_ok() || matches!(number_cell(digits), Cell::Float(_)), Misfit::Rounded)
+                (digits.parse::<i64>().is_ok() || matches!(number_cell(digits), Cell::Float(_)), CastError::Rounded)
             }
-            (Limit::NumbersFromText, Cell::Text(text)) => (survives_as_number(text), Misfit::Respelled),
+            (Limit::NumbersFromText, Cell::Text(text)) => (survives_as_number(text), CastError::Respelled),
             (Limit::Spelled(form, _), Cell::Text(text)) if !form.pattern.is_match(text) => {
-                (false, Misfit::NotLike(form.example))
+                (false, CastError::NotLike(form.example))
             }
             (Limit::Spelled(_, places), Cell::Text(text)) => {
-                (fraction_places(text) <= places as usize, Misfit::Rounded)
+                (fraction_places(text) <= places as usize, CastError::Rounded)
             }
             _ => return None,
         };
-        (!fits).then_some(misfit)
+        (!fits).then_some(cast_error)
     }
 }
 

@@ -45,7 +45,7 @@ pub struct Field {
     /// `None` while it has had no value, which leaves its type for a later load to settle.
     pub kind: Option<Type>,
     /// As for `Column`.
-    pub is_loose: bool,
+    pub has_inexact_equality: bool,
 }
 
 /// What became of the rows written. Each is counted once.
@@ -89,7 +89,7 @@ impl Layout {
         let key: Vec<_> = target.key.iter().map(place).collect();
         let merges = !key.is_empty() && target.mode != Mode::Append;
         // Sorting would reorder two spellings of one key, such as 1.0 and 1.00, and let the wrong one win.
-        let is_exact = |field: &Field| !field.is_loose && field.kind != Some(Type::Decimal);
+        let is_exact = |field: &Field| !field.has_inexact_equality && field.kind != Some(Type::Decimal);
         let sorts = !key.is_empty() && key.iter().all(|&place| is_exact(&fields[place]));
         Self { table: quote_table(&target.table), fields, key, merges, sorts, carried: Vec::new() }
     }

@@ -78,7 +78,7 @@ pub struct Column {
     pub(super) must_be_given: bool,
     pub limit: Limit,
     /// It may take values that differ for equal, as a column that ignores letter case does.
-    pub is_loose: bool,
+    pub has_inexact_equality: bool,
     /// What PostgreSQL must cast a value to before it is stored or compared.
     pub(super) cast: String,
 }
@@ -93,11 +93,11 @@ impl Table {
             let (kind, limit) = if postgres { postgres_type(&declared) } else { sqlite_type(&declared) };
             let kind = kind.filter(|_| row[4].as_text() != Some(UNTYPED));
             let required = row[2] == Value::Integer(1);
-            let is_loose = row[5] == Value::Integer(1) || matches!(limit, Limit::NumbersFromText);
+            let has_inexact_equality = row[5] == Value::Integer(1) || matches!(limit, Limit::NumbersFromText);
             // As text, money is read by the server's locale, in which 12,50 may be 1250.
             let cast = if declared.starts_with("money(") { format!("numeric::{}", row[3]) } else { row[3].to_string() };
             let must_be_given = row[6] == Value::Integer(1);
-            Column { name: row[0].to_string(), kind, required, must_be_given, limit, is_loose, cast }
+            Column { name: row[0].to_string(), kind, required, must_be_given, limit, has_inexact_equality, cast }
         });
         let mut indexes = BTreeMap::<_, BTreeSet<_>>::new();
         for row in database.query(keys, &name).await? {
@@ -155,7 +155,7 @@ impl Table {
         if !postgres && !layout.key.is_empty() {
             parts.push(format!("PRIMARY KEY ({})", layout.key_names()));
         }
-        let storage = if !postgres && suits_one_tree(layout) { " WITHOUT ROWID" } else { "" };
+        let storage = if !postgres && use_without_rowid(layout) { " WITHOUT ROWID" } else { "" };
         database.batch(&format!("CREATE TABLE {} ({}){storage}", layout.table, parts.join(", "))).await?;
         for field in layout.fields.iter().filter(|field| field.kind.is_none()) {
             mark_untyped(database, layout, field).await?;
@@ -205,7 +205,7 @@ fn catalog_name(database: &Database, name: &str) -> Value {
 
 /// Whether SQLite should keep the rows in the key's own B-tree, which is smaller and quicker for
 /// short rows only. A lone integer key is the rowid, and so has that already.
-fn suits_one_tree(layout: &Layout) -> bool {
+fn use_without_rowid(layout: &Layout) -> bool {
     const MOST_FIELDS: usize = 20;
     let kind = |place: usize| layout.fields[place].kind;
     let is_rowid = matches!(layout.key[..], [only] if kind(only) == Some(Type::Integer));

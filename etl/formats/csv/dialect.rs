@@ -1,7 +1,6 @@
 //! Finds a delimited file's separator and header from its first rows.
 
-use super::grid::Rows;
-use super::split::{Row, Splitter};
+use super::split::{Row, Rows, Splitter};
 use crate::data::types::is_value;
 
 /// Least likely to occur inside a value first, which settles ties.

@@ -2,20 +2,12 @@
 
 use super::Csv;
 use super::dialect::Dialect;
-use super::split::{Row, SplitError};
-use super::trailer::{Body, Trailer};
+use super::footer::{Footer, FooterDetector};
+use super::split::{Row, Rows, SplitError};
 use crate::base::StepError;
 use crate::data::cell::Cell;
 use crate::formats::Records;
 use crate::formats::error::{Result, quote, refuse, unreadable};
-
-pub trait Rows {
-    /// Reads the next row that has anything in it. On an error, `row.line` is where it lies.
-    fn next(&mut self, row: &mut Row) -> std::result::Result<bool, SplitError>;
-
-    /// Whether no row follows the one last read.
-    fn is_drained(&mut self) -> std::result::Result<bool, SplitError>;
-}
 
 pub struct Grid<R> {
     name: String,
@@ -27,8 +19,8 @@ pub struct Grid<R> {
     named: usize,
     /// The user has said where the table is, so all of it is data.
     layout_given: bool,
-    body: Body,
-    trailer: Option<Trailer>,
+    footers: FooterDetector,
+    footer: Option<Footer>,
     dialect: Dialect,
     remark: Option<String>,
 }
@@ -49,8 +41,8 @@ impl<R: Rows + 'static> Grid<R> {
             header: None,
             named: settings.names.as_ref().map_or(0, Vec::len),
             layout_given: settings.first_line().is_some(),
-            body: Body::default(),
-            trailer: None,
+            footers: FooterDetector::default(),
+            footer: None,
             dialect,
             remark,
         };
@@ -74,7 +66,7 @@ impl<R: Rows + 'static> Grid<R> {
         self.columns = self.row.iter().map(|name| name.trim().to_owned()).collect();
         self.named = self.row.filled();
         self.header = Some(self.row.clone());
-        self.body = Body::default();
+        self.footers = FooterDetector::default();
         Ok(())
     }
 
@@ -91,16 +83,16 @@ impl<R: Rows + 'static> Grid<R> {
     }
 
     #[inline]
-    fn find_trailer(&mut self) -> Result<Option<Trailer>> {
-        let trailer = match self.body.judge(&self.row) {
-            Some(Trailer::TotalsIfLast) if !self.rows.is_drained().map_err(|error| self.error(error))? => None,
-            trailer => trailer,
+    fn find_footer(&mut self) -> Result<Option<Footer>> {
+        let footer = match self.footers.classify(&self.row) {
+            Some(Footer::TotalsIfLast) if !self.rows.is_drained().map_err(|error| self.error(error))? => None,
+            footer => footer,
         };
-        match trailer {
-            Some(trailer) => self.body.pass(trailer),
-            None => self.body.add(&self.row, self.named),
+        match footer {
+            Some(footer) => self.footers.pass(footer),
+            None => self.footers.add(&self.row, self.named),
         }
-        Ok(trailer)
+        Ok(footer)
     }
 
     fn error(&self, error: SplitError) -> StepError {
@@ -116,7 +108,7 @@ impl<R: Rows + 'static> Records for Grid<R> {
     fn advance(&mut self) -> Result<bool> {
         while self.rows.next(&mut self.row).map_err(|error| self.error(error))? {
             if self.row.line >= self.dialect.first_line && !self.repeats_header() {
-                self.trailer = if self.layout_given { None } else { self.find_trailer()? };
+                self.footer = if self.layout_given { None } else { self.find_footer()? };
                 return Ok(true);
             }
         }
@@ -140,8 +132,8 @@ impl<R: Rows + 'static> Records for Grid<R> {
     }
 
     fn flaw(&self) -> Option<String> {
-        if let Some(trailer) = self.trailer {
-            let what = if trailer == Trailer::Note { "a note or a footer" } else { "a line of totals" };
+        if let Some(footer) = self.footer {
+            let what = if footer == Footer::Note { "a note or a footer" } else { "a line of totals" };
             let (raw, line) = (quote(self.raw()), self.dialect.first_line);
             return Some(format!("{raw} looks like {what}; if it is data, set header_line = {line}"));
         }

@@ -1,9 +1,9 @@
 //! CSV, TSV and their kin, as records.
 
 pub(super) mod dialect;
+mod footer;
 pub(super) mod grid;
 pub(super) mod split;
-mod trailer;
 pub mod writer;
 
 use encoding_rs::Encoding;

@@ -6,7 +6,6 @@
 use std::io::Read;
 use std::ops::Range;
 
-use super::grid::Rows;
 use crate::base::StepError;
 use crate::data::cell::Cell;
 use crate::formats::text::{NOT_TEXT, Window};
@@ -69,7 +68,7 @@ impl Row {
 
     #[inline]
     pub fn cell(&self, field: usize) -> Cell<'_> {
-        self.typed.get(field).copied().flatten().unwrap_or_else(|| Cell::Spelled(self.get(field)))
+        self.typed.get(field).copied().flatten().unwrap_or_else(|| Cell::Untyped(self.get(field)))
     }
 
     pub fn len(&self) -> usize {
@@ -94,6 +93,14 @@ impl Row {
     pub fn raw(&self) -> &str {
         &self.text[..self.raw_len]
     }
+}
+
+pub trait Rows {
+    /// Reads the next row that has anything in it. On an error, `row.line` is where it lies.
+    fn next(&mut self, row: &mut Row) -> Result<bool, SplitError>;
+
+    /// Whether no row follows the one last read.
+    fn is_drained(&mut self) -> Result<bool, SplitError>;
 }
 
 pub struct Splitter<R> {

@@ -225,7 +225,7 @@ impl Records for JsonRecords {
             Kind::True | Kind::False => Cell::Boolean(kind == Kind::True),
             Kind::Whole => raw[range.clone()].parse().map_or_else(|_| Cell::Decimal(&raw[range]), Cell::Integer),
             Kind::Fraction => number_cell(&raw[range]),
-            Kind::Word => Cell::Spelled(&raw[range]),
+            Kind::Word => Cell::Untyped(&raw[range]),
             Kind::String => string_cell(&raw[range.start + 1..range.end - 1]),
             Kind::Escaped => string_cell(&rewritten[range]),
             Kind::Array => Cell::Text(&rewritten[range]),

@@ -16,8 +16,8 @@ pub use auth::Auth;
 pub use paging::Paginate;
 
 use self::envelope::Envelope;
-use self::paging::{Pager, Seen, Turn};
-use super::chain::{Link, Pages, fingerprint};
+use self::paging::{NextPage, PageReply, Pager};
+use super::chain::{FetchedPage, Pages, fingerprint};
 use super::cursor::Cursors;
 use super::fetched::{Fetched, OnChange};
 use super::spool::{Page, Spool};
@@ -48,7 +48,7 @@ pub struct Web<'a> {
 
 struct Download {
     spool: Spool,
-    links: Vec<Link>,
+    links: Vec<FetchedPage>,
     authorization: Option<HeaderValue>,
     ticker: Ticker,
     bytes: u64,
@@ -108,8 +108,14 @@ impl Web<'_> {
             if page.is_empty() && !no_content {
                 return Err(StepError::Retryable(format!("{name} answered with an empty body")));
             }
-            let mut seen =
-                Seen { url, link, envelope: Envelope::read(page.reader()), records: 0, content: 0, last_value: None };
+            let mut seen = PageReply {
+                url,
+                link,
+                envelope: Envelope::read(page.reader()),
+                records: 0,
+                content: 0,
+                last_value: None,
+            };
             if let Some(complaint) = seen.envelope.error() {
                 return Err(StepError::Retryable(format!("{name} answered with an error: {complaint}")));
             }
@@ -120,7 +126,7 @@ impl Web<'_> {
             turn = pager.next(&name, &seen)?;
             let number = if is_paged { format!("page {}", pager.pages) } else { String::new() };
             let place = format!("{} {number}", call.item).trim().to_owned();
-            download.links.extend((!no_content).then(|| Link { page, place, item: call.item.clone() }));
+            download.links.extend((!no_content).then(|| FetchedPage { page, place, item: call.item.clone() }));
             if turn.is_none() {
                 return Ok(());
             }
@@ -153,7 +159,7 @@ impl Web<'_> {
         }
     }
 
-    fn count(&self, page: &Page, seen: &mut Seen) -> Result<()> {
+    fn count(&self, page: &Page, seen: &mut PageReply) -> Result<()> {
         let stream = page.stream();
         let mut records = self.format.decode(&stream)?;
         while records.advance()? {
@@ -190,11 +196,11 @@ impl Download {
 
 impl Call {
     /// A paging parameter goes into the JSON body if that has a key for it, and else into the query.
-    fn request(&self, turn: Option<&Turn>) -> Request {
+    fn request(&self, turn: Option<&NextPage>) -> Request {
         let (mut url, mut body) = (self.url.clone(), self.body.clone());
         match turn {
-            Some(Turn::Url(next)) => url = next.clone(),
-            Some(Turn::Parameter(name, value)) => match body
+            Some(NextPage::Url(next)) => url = next.clone(),
+            Some(NextPage::Parameter(name, value)) => match body
                 .as_mut()
                 .and_then(|body| body.pointer_mut(&format!("/{}", name.replace('.', "/"))))
             {

@@ -42,13 +42,13 @@ pub enum Paginate {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Turn {
+pub enum NextPage {
     Url(Url),
     Parameter(String, serde_json::Value),
 }
 
 /// What paging needs to know of a reply.
-pub struct Seen {
+pub struct PageReply {
     pub url: Url,
     pub link: Option<String>,
     pub envelope: Envelope,
@@ -62,7 +62,7 @@ pub struct Pager<'a> {
     paginate: &'a Paginate,
     pub pages: u64,
     records: u64,
-    turns: HashSet<Turn>,
+    turns: HashSet<NextPage>,
     last_content: Option<u64>,
 }
 
@@ -71,17 +71,17 @@ impl<'a> Pager<'a> {
         Self { paginate, pages: 0, records: 0, turns: HashSet::new(), last_content: None }
     }
 
-    pub fn first(&self) -> Option<Turn> {
+    pub fn first(&self) -> Option<NextPage> {
         match self.paginate {
             Paginate::Page { parameter, start } | Paginate::Offset { parameter, start } => {
-                Some(Turn::Parameter(parameter.clone(), (*start).into()))
+                Some(NextPage::Parameter(parameter.clone(), (*start).into()))
             }
             _ => None,
         }
     }
 
     /// The way to the next page, or `None` at the end.
-    pub fn next(&mut self, name: &str, seen: &Seen) -> Result<Option<Turn>> {
+    pub fn next(&mut self, name: &str, seen: &PageReply) -> Result<Option<NextPage>> {
         (self.pages, self.records) = (self.pages + 1, self.records + seen.records);
         if seen.records > 0 && self.last_content.replace(seen.content) == Some(seen.content) {
             refuse!("{name} gave the same records again as page {}; check the names in `paginate`", self.pages);
@@ -93,11 +93,11 @@ impl<'a> Pager<'a> {
         // An empty page is the end only if nothing says otherwise.
         let goes_on = more.map_or(seen.records > 0, |(_, more)| more);
         let link = |link: Option<String>| match link.map(|link| seen.url.join(&link)) {
-            Some(Ok(url)) if matches!(url.scheme(), "http" | "https") => Ok(Some(Turn::Url(url))),
+            Some(Ok(url)) if matches!(url.scheme(), "http" | "https") => Ok(Some(NextPage::Url(url))),
             Some(_) => refuse!("{name} gave a next link that is not an HTTP URL"),
             None => Ok(None),
         };
-        let send = |parameter: &String, value: serde_json::Value| Turn::Parameter(parameter.clone(), value);
+        let send = |parameter: &String, value: serde_json::Value| NextPage::Parameter(parameter.clone(), value);
         let turn = match self.paginate {
             Paginate::Off => return Ok(None),
             Paginate::Unset => None,
@@ -139,7 +139,7 @@ impl<'a> Pager<'a> {
     }
 }
 
-fn advice(paginate: &Paginate, seen: &Seen) -> String {
+fn advice(paginate: &Paginate, seen: &PageReply) -> String {
     let path = seen.envelope.next().filter(|(_, filled)| *filled).map(|(path, _)| path);
     let setting = match path {
         _ if seen.link.is_some() => "\"link\"".to_owned(),

@@ -8,13 +8,14 @@ use std::path::PathBuf;
 
 use self::origin::Origin;
 pub use self::origin::StandardInput;
+use crate::base::time::DateOrder;
 use crate::base::zone::Zone;
 use crate::base::{StepError, text};
 use crate::config::declaration::{KeyShape, KeyValue};
 use crate::config::values::Named;
 use crate::config::{KeyError, Keys, choice_type, declare_keys};
 use crate::data::cell::Type;
-use crate::data::types::{DateOrder, Mark, Spelling};
+use crate::data::types::{DecimalMark, ParseOptions};
 use crate::db::write::{Mode, Target};
 use crate::load::{Commit, Load, Loaded, MAX_REJECTS, REJECTS_TABLE};
 use crate::sources::OnChange;
@@ -42,7 +43,7 @@ declare_keys! {
         /// Words that mean no value
         nulls: Option<Vec<String>>;
         /// The decimal mark. Default: from the values
-        decimal: Option<Mark>;
+        decimal: Option<DecimalMark>;
         /// Default: from the values
         date_order: Option<DateOrder>;
         /// The zone of times that have no offset
@@ -53,7 +54,7 @@ declare_keys! {
 choice_type!(Mode);
 choice_type!(Type, Type::NAMES);
 choice_type!(DateOrder, DateOrder::NAMES);
-choice_type!(Mark, [(".", Mark::Point), (",", Mark::Comma)]);
+choice_type!(DecimalMark, [(".", DecimalMark::Point), (",", DecimalMark::Comma)]);
 
 pub struct LoadStep {
     dir: PathBuf,
@@ -102,7 +103,7 @@ fn read_load(keys: &mut Keys) -> Result<Load, KeyError> {
             keys.error(key::max_rejects.name, format!("no more than {MAX_REJECTS} rows can be kept; use that or less"))
         );
     }
-    Ok(Load { target, columns, select, rename, spelling: spelling(keys)?, max_rejects })
+    Ok(Load { target, columns, select, rename, options: options(keys)?, max_rejects })
 }
 
 fn target(keys: &mut Keys) -> Result<Target, KeyError> {
@@ -123,8 +124,8 @@ fn target(keys: &mut Keys) -> Result<Target, KeyError> {
     Ok(Target { table, key, mode })
 }
 
-fn spelling(keys: &mut Keys) -> Result<Spelling, KeyError> {
-    Ok(Spelling {
+fn options(keys: &mut Keys) -> Result<ParseOptions, KeyError> {
+    Ok(ParseOptions {
         timezone: keys.get(key::timezone)?,
         decimal: keys.get(key::decimal)?,
         date_order: keys.get(key::date_order)?,

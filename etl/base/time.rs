@@ -1,6 +1,94 @@
-//! Dates and times as people spell them: `2026-01-31`, `31/01/2026`, `Jan 31, 2026 4:05 PM`.
+//! The one place where dates and times are parsed from text, and spelled as text.
+//!
+//! It reads them as people write them: `2026-01-31`, `31/01/2026`, `Jan 31, 2026 4:05 PM`.
 
-use chrono::{Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Weekday};
+use chrono::{DateTime, Month, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, Timelike, Utc, Weekday};
+
+/// Spellings with the year after the time, or with no separators, which `WrittenTime` does not read.
+const PROTOCOL_FORMATS: [&str; 5] = [
+    "%a %b %e %H:%M:%S %Y",
+    "%a %b %d %H:%M:%S +0000 %Y",
+    "%A, %d-%b-%y %H:%M:%S GMT",
+    "%Y%m%dT%H%M%SZ",
+    "%Y%m%dT%H%M%S",
+];
+
+/// An instant as etld stores and shows it: `2026-01-31T15:05:00Z`.
+pub fn rfc3339(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+}
+
+/// A date or a time, as the clock read where it was written.
+#[derive(Clone, Copy)]
+pub struct ParsedTime {
+    pub local: NaiveDateTime,
+    /// Seconds east of UTC.
+    pub offset: Option<i32>,
+}
+
+impl ParsedTime {
+    /// One with no offset is taken to be in UTC.
+    pub fn utc(self) -> NaiveDateTime {
+        self.local - TimeDelta::seconds(self.offset.unwrap_or(0).into())
+    }
+}
+
+/// An ISO 8601 date or time, in UTC if it has an offset.
+pub fn parse_iso(text: &str) -> Option<NaiveDateTime> {
+    if text.len() < 10 || text.as_bytes()[4] != b'-' {
+        return None;
+    }
+    WrittenTime::read_to_nanosecond(text)?.in_order(DateOrder::Ymd).map(ParsedTime::utc)
+}
+
+/// A date or time in any usual spelling, those of HTTP and e-mail too. `01/02/2026` needs an `order`.
+pub fn parse(text: &str, order: Option<DateOrder>) -> Option<ParsedTime> {
+    if let Some(written) = WrittenTime::read_to_nanosecond(text).filter(|written| !written.has_short_year()) {
+        let [day_first, month_first] = [DateOrder::Dmy, DateOrder::Mdy].map(|order| written.date(order));
+        let order = match (order, day_first, month_first) {
+            (Some(order), ..) => order,
+            (None, Some(first), Some(second)) if first != second => return None,
+            (None, Some(_), _) => DateOrder::Dmy,
+            (None, None, _) => DateOrder::Mdy,
+        };
+        return written.in_order(order);
+    }
+    if let Ok(time) = DateTime::parse_from_rfc2822(text) {
+        return Some(ParsedTime { local: time.naive_local(), offset: Some(time.offset().local_minus_utc()) });
+    }
+    let local = PROTOCOL_FORMATS.iter().find_map(|format| NaiveDateTime::parse_from_str(text, format).ok())?;
+    Some(ParsedTime { local, offset: None })
+}
+
+/// The time that is `length` before `text`, spelled as `text` is. `None` if that spelling is not known.
+pub fn earlier_in_same_spelling(text: &str, order: Option<DateOrder>, length: TimeDelta) -> Option<String> {
+    const DATES: [&str; 9] = [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%a, %d %b %Y",
+        "%a, %-d %b %Y",
+        "%d %b %Y",
+        "%-d %b %Y",
+        "%d-%b-%Y",
+        "%b %-d, %Y",
+        "%B %-d, %Y",
+    ];
+    const TIMES: [&str; 5] = ["T%H:%M:%S", " %H:%M:%S", "T%H:%M", " %H:%M", ""];
+    let numeric_dates = match order {
+        Some(DateOrder::Dmy) => &["%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%-d/%-m/%Y"][..],
+        Some(DateOrder::Mdy) => &["%m/%d/%Y", "%m-%d-%Y", "%-m/%-d/%Y"],
+        _ => &[],
+    };
+    let local = parse(text, order)?.local;
+    let earlier = local.checked_sub_signed(length)?;
+    let combined = DATES.iter().chain(numeric_dates).flat_map(|date| TIMES.map(|time| format!("{date}{time}")));
+    PROTOCOL_FORMATS.map(String::from).into_iter().chain(combined).find_map(|format| {
+        // What follows the format, such as a fraction of a second or an offset, is kept as it is.
+        let rest = text.strip_prefix(&local.format(&format).to_string())?;
+        let respelled = format!("{}{rest}", earlier.format(&format));
+        (parse(&respelled, order)?.local <= earlier).then_some(respelled)
+    })
+}
 
 /// The order of a date's parts, where its spelling does not show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +122,7 @@ pub fn compact_date(digits: &[u8]) -> Option<NaiveDate> {
 
 /// Whether `text` is a time but for having more decimal places than a timestamp keeps.
 pub fn is_too_fine(text: &str) -> bool {
-    (24..=60).contains(&text.len())
-        && text.rsplit_once('.').is_some_and(|(before, after)| {
-            let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
-            after.len() - rest.len() > 6 && Written::read(&format!("{before}{rest}")).is_some()
-        })
+    text.len() >= 24 && WrittenTime::read_to_nanosecond(text).is_some_and(|written| written.is_too_fine())
 }
 
 #[derive(Clone, Copy)]
@@ -50,15 +134,24 @@ enum Part {
 }
 
 /// Text in the shape of a date, with or without a time, before its order is known.
-pub struct Written {
+pub struct WrittenTime {
     parts: [Part; 3],
     pub time: Option<NaiveTime>,
     /// Seconds east of UTC.
     pub offset: Option<i32>,
 }
 
-impl Written {
+impl WrittenTime {
+    /// PostgreSQL keeps microseconds. Anything finer is not read, and so stays text rather than be rounded.
     pub fn read(text: &str) -> Option<Self> {
+        Self::read_to_nanosecond(text).filter(|written| !written.is_too_fine())
+    }
+
+    fn is_too_fine(&self) -> bool {
+        self.time.is_some_and(|time| !time.nanosecond().is_multiple_of(1000))
+    }
+
+    fn read_to_nanosecond(text: &str) -> Option<Self> {
         if !(6..=60).contains(&text.len()) {
             return None;
         }
@@ -113,6 +206,10 @@ impl Written {
             _ => return None,
         };
         NaiveDate::from_ymd_opt(year as i32, month, day)
+    }
+
+    fn in_order(&self, order: DateOrder) -> Option<ParsedTime> {
+        Some(ParsedTime { local: self.on(self.date(order)?).0, offset: self.offset })
     }
 
     /// The time as written, and in UTC if it came with an offset.
@@ -181,12 +278,11 @@ impl<'a> Scan<'a> {
         self.eat(":").then_some(())?;
         let minute = self.two_digits()?;
         let second = if self.eat(":") { self.two_digits()? } else { 0 };
-        let mut micro = 0;
+        let mut nano = 0;
         if self.eat(".") || self.eat(",") {
-            // PostgreSQL keeps microseconds. Anything finer stays text rather than be rounded.
             let digits = self.digits().trim_end_matches('0');
-            let missing = 6usize.checked_sub(digits.len())?;
-            micro = digits.parse().unwrap_or(0) * 10u32.pow(missing as u32);
+            let missing = 9usize.checked_sub(digits.len())?;
+            nano = digits.parse().unwrap_or(0) * 10u32.pow(missing as u32);
         }
         self.spaces();
         for (half, from) in [("am", 0), ("pm", 12)] {
@@ -195,7 +291,7 @@ impl<'a> Scan<'a> {
                 self.spaces();
             }
         }
-        NaiveTime::from_hms_micro_opt(hour, minute, second, micro)
+        NaiveTime::from_hms_nano_opt(hour, minute, second, nano)
     }
 
     fn offset(&mut self) -> Option<i32> {
@@ -212,5 +308,35 @@ impl<'a> Scan<'a> {
             _ => return None,
         };
         (hours < 24 && minutes < 60).then(|| sign * (hours * 3600 + minutes * 60) as i32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_time_keeps_the_spelling() {
+        for (text, hours, earlier) in [
+            ("2027-03-01", 48, "2027-02-27"),
+            ("2027-03-01", 1, "2027-02-28"),
+            ("2027-03-01T00:30:00.25Z", 1, "2027-02-28T23:30:00.25Z"),
+            ("2027-03-01 00:30:00.123456789-03", 1, "2027-02-28 23:30:00.123456789-03"),
+            ("Mon, 01 Mar 2027 00:30:00 GMT", 1, "Sun, 28 Feb 2027 23:30:00 GMT"),
+            ("Mon, 1 Mar 2027 00:30:00 EST", 1, "Sun, 28 Feb 2027 23:30:00 EST"),
+            ("Mon Mar 01 00:30:00 +0000 2027", 1, "Sun Feb 28 23:30:00 +0000 2027"),
+            ("01/03/2027 00:30", 1, "28/02/2027 23:30"),
+        ] {
+            let respelled = earlier_in_same_spelling(text, Some(DateOrder::Dmy), TimeDelta::hours(hours));
+            assert_eq!(respelled.as_deref(), Some(earlier));
+        }
+    }
+
+    #[test]
+    fn a_date_that_reads_two_ways_needs_an_order() {
+        let utc = |text, order| parse(text, order).map(|time| time.utc().to_string());
+        assert_eq!(utc("01/02/2027", None), None);
+        assert_eq!(utc("01/02/2027", Some(DateOrder::Mdy)).unwrap(), "2027-01-02 00:00:00");
+        assert_eq!(utc("Tue, 2 Mar 2027 10:00:00 -0300 (BRT)", None).unwrap(), "2027-03-02 13:00:00");
     }
 }

@@ -28,7 +28,7 @@ const LABELS: [&str; 15] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Trailer {
+pub enum Footer {
     Totals,
     /// Totals if no row follows, and else data.
     TotalsIfLast,
@@ -45,7 +45,7 @@ struct Column {
 
 /// The rows of data so far.
 #[derive(Default)]
-pub struct Body {
+pub struct FooterDetector {
     columns: Vec<Column>,
     rows: u64,
     /// Those that came after a blank row.
@@ -54,7 +54,7 @@ pub struct Body {
     at_note: bool,
 }
 
-impl Body {
+impl FooterDetector {
     /// Takes a row of data, of which the first `width` fields count.
     #[inline]
     pub fn add(&mut self, row: &Row, width: usize) {
@@ -79,19 +79,19 @@ impl Body {
     }
 
     /// Takes a row that is not data.
-    pub fn pass(&mut self, trailer: Trailer) {
-        self.at_note = trailer == Trailer::Note;
+    pub fn pass(&mut self, footer: Footer) {
+        self.at_note = footer == Footer::Note;
         self.columns.iter_mut().for_each(|column| column.since_subtotal = [0.0; 2]);
     }
 
     #[inline]
-    pub fn judge(&self, row: &Row) -> Option<Trailer> {
+    pub fn classify(&self, row: &Row) -> Option<Footer> {
         let first = row.get(0);
         let is_plain = !(first.is_empty() || row.follows_blank || self.at_note || row.has_sum_formula);
-        if (is_plain && label(first).is_none()) || self.rows == 0 { None } else { self.weigh(row) }
+        if (is_plain && label(first).is_none()) || self.rows == 0 { None } else { self.classify_closely(row) }
     }
 
-    fn weigh(&self, row: &Row) -> Option<Trailer> {
+    fn classify_closely(&self, row: &Row) -> Option<Footer> {
         let filled = || row.iter().filter(|text| !text.is_empty());
         let always_filled = |column: &Column| column.filled == self.rows.min(SUMMED_ROWS);
         let has_gap =
@@ -99,7 +99,7 @@ impl Body {
         let first = filled().next()?;
         let is_apart = (row.follows_blank && self.spaced * 2 < self.rows) || self.at_note;
         if is_apart && has_gap && filled().count() == 1 && !is_value(first) {
-            return Some(Trailer::Note);
+            return Some(Footer::Note);
         }
         let (label, has_new_formula) = (label(first), row.has_sum_formula && !self.has_sum_formulas);
         if label.is_none() && !has_gap && !has_new_formula {
@@ -116,15 +116,15 @@ impl Body {
         // The third row's number is the sum of the first two by chance.
         let adds_up = sums > 0 && (sums == numbers || sums > serials) && (self.rows > 1 || has_gap);
         match label {
-            Some(word) if adds_up && (has_gap || word.starts_with("sub")) => Some(Trailer::Totals),
+            Some(word) if adds_up && (has_gap || word.starts_with("sub")) => Some(Footer::Totals),
             Some(word) => {
                 let is_bare =
                     first.trim_end_matches(':').len() == word.len() || first.eq_ignore_ascii_case("grand total");
-                (adds_up || (has_gap && is_bare)).then_some(Trailer::TotalsIfLast)
+                (adds_up || (has_gap && is_bare)).then_some(Footer::TotalsIfLast)
             }
             None => {
-                let only_sums = self.rows > 1 && sums == filled().count() && row.cell(0) == Cell::Spelled("");
-                (adds_up && (has_new_formula || only_sums)).then_some(Trailer::TotalsIfLast)
+                let only_sums = self.rows > 1 && sums == filled().count() && row.cell(0) == Cell::Untyped("");
+                (adds_up && (has_new_formula || only_sums)).then_some(Footer::TotalsIfLast)
             }
         }
     }
