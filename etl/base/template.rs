@@ -1,9 +1,12 @@
 //! `{{ name }}` in config strings: a run's values and `env.NAME`. There is no logic, so a value
-//! can never be taken for anything but text.
+//! can never be taken for anything but text. The one filter spells a date: `{{ run_date | date('%Y%m%d') }}`.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::text;
+use super::{text, time};
+
+/// The names whose values are dates or times.
+const TIME_NAMES: [&str; 6] = ["run_date", "previous_date", "slot", "previous_slot", "last_success", "cursor"];
 
 /// What a step's strings may name besides `env.NAME`.
 pub const RUN_NAMES: [&str; 8] =
@@ -19,6 +22,8 @@ enum Piece {
     Text(String),
     Variable(String),
     Name(String),
+    /// A name, and the strftime format to spell its time in.
+    Time(String, String),
 }
 
 impl TryFrom<String> for Template {
@@ -34,10 +39,13 @@ impl Template {
     pub(crate) fn parse(source: &str, names: &[&str]) -> Result<Self, String> {
         let mut pieces = Vec::new();
         let mut copied = 0;
-        for (span, name) in placeholders(source) {
+        for (span, name, filter) in placeholders(source, names) {
             pieces.push(Piece::Text(source[copied..span.start].to_owned()));
             copied = span.end;
             pieces.push(match name.strip_prefix("env.") {
+                _ if !filter.is_empty() && (names.contains(&name) || name.starts_with("env.")) => {
+                    Piece::Time(name.to_owned(), date_format(name, filter)?.to_owned())
+                }
                 Some(variable) if std::env::var(variable).is_ok() => Piece::Variable(variable.to_owned()),
                 Some(variable) => {
                     return Err(format!(
@@ -68,6 +76,10 @@ impl Template {
                 Piece::Text(literal) => literal.clone(),
                 Piece::Variable(name) => escape(&text, std::env::var(name).unwrap_or_default()),
                 Piece::Name(name) => escape(&text, value_of(name)),
+                Piece::Time(name, format) => {
+                    let value = value_of(name);
+                    escape(&text, time::parse(&value, None).and_then(|time| time.format(format)).unwrap_or(value))
+                }
             };
             text.push_str(&addition);
         }
@@ -97,19 +109,53 @@ impl Template {
     }
 }
 
-/// The first placeholder in `source` that etld has a value for.
-pub fn first_known_placeholder(source: &str) -> Option<&str> {
-    placeholders(source).map(|(_, name)| name).find(|name| name.starts_with("env.") || RUN_NAMES.contains(name))
+/// The format in a `filter` such as `| date('%Y%m%d')`.
+fn date_format<'a>(name: &str, filter: &'a str) -> Result<&'a str, String> {
+    let argument = filter
+        .strip_prefix('|')
+        .and_then(|call| call.trim().strip_prefix("date")?.trim().strip_prefix('(')?.strip_suffix(')'));
+    let unquoted = |quote: char| argument?.trim().strip_prefix(quote)?.strip_suffix(quote);
+    match unquoted('\'').or(unquoted('"')) {
+        None => Err(format!(
+            "{{{{ {name} {filter} }}}} cannot be filled in; the only filter is date, as in {{{{ run_date | date('%Y%m%d') }}}}"
+        )),
+        Some(_) if !TIME_NAMES.contains(&name) => Err(format!("{name} is not a date, and so takes no date filter")),
+        Some(format) if !format.contains('%') || !time::is_format(format) => {
+            Err(format!("'{format}' is not a date format; write one with strftime's codes, like '%Y%m%d'"))
+        }
+        Some(format) => Ok(format),
+    }
 }
 
-fn placeholders(source: &str) -> impl Iterator<Item = (std::ops::Range<usize>, &str)> {
-    source.match_indices("}}").filter_map(|(close, _)| {
+/// The first placeholder in `source` that etld has a value for, as a run's own or one of `names`.
+pub fn first_known_placeholder<'a>(source: &'a str, names: &[&str]) -> Option<&'a str> {
+    placeholders(source, names).map(|(_, name, _)| name).find(|name| is_known(name, names))
+}
+
+fn is_known(name: &str, names: &[&str]) -> bool {
+    name.starts_with("env.") || RUN_NAMES.contains(&name) || names.contains(&name)
+}
+
+/// Each placeholder's place, its name, and what follows the name. Something follows only a name that is known, or in
+/// a date filter: `{{ json . }}` is another program's.
+fn placeholders<'a>(
+    source: &'a str,
+    names: &[&str],
+) -> impl Iterator<Item = (std::ops::Range<usize>, &'a str, &'a str)> {
+    source.match_indices("}}").filter_map(move |(close, _)| {
+        let open = source[..close].rfind("{{")?;
+        let inside = source[open + 2..close].trim();
         let is_name_part = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
-        let inside = source[..close].trim_end();
-        let before = inside.trim_end_matches(is_name_part);
-        let name = &inside[before.len()..];
-        let open = before.trim_end().strip_suffix("{{")?.len();
-        name.starts_with(char::is_alphabetic).then_some((open..close + 2, name))
+        let (name, rest) = inside.split_at(inside.find(|c| !is_name_part(c)).unwrap_or(inside.len()));
+        let is_ours = rest.is_empty()
+            || is_known(name, names)
+            || RUN_NAMES.iter().any(|known| name.starts_with(&format!("{known}.")))
+            || rest.replace(' ', "").starts_with("|date(");
+        (name.starts_with(char::is_alphabetic) && is_ours && !rest.contains('}')).then_some((
+            open..close + 2,
+            name,
+            rest.trim(),
+        ))
     })
 }
 
@@ -132,6 +178,29 @@ mod tests {
         assert_eq!(url("postgres://u:{{ x }}@h/db", "p@/s"), "postgres://u:p%40%2Fs@h/db");
         assert_eq!(url("{{ x }}/path", "http://h:1/v2"), "http://h:1/v2/path");
         assert_eq!(url("http://{{ x }}/path", "h:1"), "http://h:1/path");
+    }
+
+    #[test]
+    fn a_date_takes_another_spelling_and_anything_else_after_a_name_is_an_error() {
+        let spell = |source: &str, value: &str| {
+            Template::try_from(source.to_owned()).map(|template| template.render(&|_| value.to_owned()))
+        };
+        assert_eq!(spell("a_{{ run_date | date('%Y%m%d') }}*", "2027-01-31").unwrap(), "a_20270131*");
+        assert_eq!(
+            spell(r#"{{slot|date("%d/%m %H:%M %s")}}"#, "2027-01-31T00:05:00Z").unwrap(),
+            "31/01 00:05 1801353900"
+        );
+        for mistake in [
+            "run_date | upper",
+            "run_date - 1",
+            "run_date.strftime('%Y')",
+            "run_id | date('%Y')",
+            "run_date | date('YYYY')",
+            "day | date('%Y')",
+        ] {
+            assert!(spell(&format!("{{{{ {mistake} }}}}"), "").is_err(), "{mistake}");
+        }
+        assert_eq!(spell("{{ json . }}", "").unwrap(), "{{ json . }}");
     }
 
     #[test]

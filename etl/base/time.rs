@@ -31,6 +31,18 @@ impl ParsedTime {
     pub fn utc(self) -> NaiveDateTime {
         self.local - TimeDelta::seconds(self.offset.unwrap_or(0).into())
     }
+
+    /// `format` has strftime's codes.
+    pub fn format(self, format: &str) -> Option<String> {
+        use std::fmt::Write;
+        let offset = chrono::FixedOffset::east_opt(self.offset.unwrap_or(0))?;
+        let mut text = String::new();
+        write!(text, "{}", self.utc().and_utc().with_timezone(&offset).format(format)).ok().map(|()| text)
+    }
+}
+
+pub fn is_format(format: &str) -> bool {
+    ParsedTime { local: NaiveDateTime::default(), offset: None }.format(format).is_some()
 }
 
 /// An ISO 8601 date or time, in UTC if it has an offset.

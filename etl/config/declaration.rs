@@ -23,7 +23,7 @@ use super::keys::{ConfigTable, KeyError, Keys};
 /// let timeout: Duration = keys.get(key::timeout)?;
 /// ```
 ///
-/// The module's `Table` is the type of a key whose value is such a table; see [`Keys::get_table`].
+/// The module's `InlineTable` is the type of a key whose value is such a table; see [`Keys::get_table`].
 macro_rules! declare_keys {
     ($visibility:vis mod $module:ident {$(
         $(#[doc = $help:literal])+
@@ -39,9 +39,9 @@ macro_rules! declare_keys {
 
             pub const ALL: &[KeySpec] = &[$($name.spec()),+];
 
-            pub struct Table;
+            pub struct InlineTable;
 
-            impl NestedTable for Table {
+            impl NestedTable for InlineTable {
                 const KEYS: &[KeySpec] = ALL;
             }
         }

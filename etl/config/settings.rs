@@ -28,11 +28,11 @@ declare_keys! {
         /// etld's record of runs and messages. Default: <data_dir>/ledger.db
         ledger: Option<EnvAddress>;
         /// How the daemon stops, restarts and keeps house
-        daemon: Option<daemon_key::Table>;
+        daemon: Option<daemon_key::InlineTable>;
         /// The bot. Its token and chat come from the environment
-        telegram: Option<telegram_key::Table>;
+        telegram: Option<telegram_key::InlineTable>;
         /// Other ways out for messages, by name: email, ntfy, Slack, Discord, a webhook or another Telegram chat
-        channel: Option<Named<channels::key::Table>>;
+        channel: Option<Named<channels::key::InlineTable>>;
         /// Steps that run on a schedule
         pipeline: Option<TableArray>;
     }

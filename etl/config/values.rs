@@ -102,7 +102,7 @@ fn expand_url(value: &Value) -> Result<String, String> {
 pub struct Words(pub Vec<String>);
 key_type!(Words, {"type": ["string", "array"]}, |value| {
     let mut words: Vec<String> = match value {
-        Value::Array(items) => items.iter().map(as_text).collect(),
+        Value::Array(items) => items.iter().map(|item| expand_text(&as_text(item).into())).collect::<Result<_, _>>()?,
         _ => expand_text(value)?.split([',', ';', '\n']).map(|word| word.trim().to_owned()).collect(),
     };
     let mut seen = HashSet::new();

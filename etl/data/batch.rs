@@ -1,45 +1,68 @@
 //! A bounded run of typed rows: what the writer takes.
 //!
-//! A row is packed into bytes, and followed by its key in a form that sorts as plain bytes. So
+//! A row is packed into bytes, and followed by a sort key that compares as plain bytes. So
 //! comparing rows, and moving them to disk and back, needs no knowledge of their types.
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime};
-
 use super::cell::Cell;
+use super::packed::{PackedCells, append_sort_key, pack};
 
 /// Two are in memory at a time.
 pub const FULL_BYTES: usize = 4 << 20;
 
-// The byte that a packed cell starts with.
-const NULL: u8 = 0;
-const TEXT: u8 = 1;
-const INTEGER: u8 = 2;
-const FLOAT: u8 = 3;
-const BOOLEAN: u8 = 4;
-const DATE: u8 = 5;
-const TIMESTAMP: u8 = 6;
-const INSTANT: u8 = 7;
+/// How the rows of a batch are put in order.
+#[derive(Clone, Debug, Default)]
+pub struct RowOrder {
+    /// The columns to sort by.
+    pub key: Vec<usize>,
+    /// Rows come with a version, which orders those that have the same key.
+    pub is_versioned: bool,
+    /// Of the rows that have the same key, only the last stays.
+    pub last_wins: bool,
+}
 
-/// Numbers are packed big-endian with this bit flipped, which puts their bytes in order.
-const SIGN: u64 = 1 << 63;
+impl RowOrder {
+    pub fn sorts(&self) -> bool {
+        !self.key.is_empty() || self.is_versioned
+    }
+
+    /// Whether the row with the sort key `later` takes the place of the one with `earlier`.
+    #[inline]
+    pub fn replaces(&self, later: &[u8], earlier: &[u8]) -> bool {
+        self.last_wins && self.without_version(later) == self.without_version(earlier)
+    }
+
+    #[inline]
+    fn without_version<'a>(&self, sort_key: &'a [u8]) -> &'a [u8] {
+        match sort_key.split_last() {
+            Some((&length, rest)) if self.is_versioned => &rest[..rest.len() - usize::from(length)],
+            _ => sort_key,
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub struct PackedRow<'a> {
     pub key: &'a [u8],
     pub packed: &'a [u8],
 }
 
-/// Where a row and its key lie in a batch's bytes.
+impl<'a> PackedRow<'a> {
+    pub fn cells(self) -> PackedCells<'a> {
+        PackedCells(self.packed)
+    }
+}
+
+/// Where a row and its sort key lie in a batch's bytes.
 #[derive(Clone, Copy)]
-struct Span {
+struct RowSpan {
     start: u32,
     key: u32,
     end: u32,
 }
 
-impl Span {
-    fn row(self, bytes: &[u8]) -> Row<'_> {
-        Row { packed: &bytes[self.start as usize..self.key as usize], key: self.key(bytes) }
+impl RowSpan {
+    fn row(self, bytes: &[u8]) -> PackedRow<'_> {
+        PackedRow { packed: &bytes[self.start as usize..self.key as usize], key: self.key(bytes) }
     }
 
     fn key(self, bytes: &[u8]) -> &[u8] {
@@ -50,10 +73,9 @@ impl Span {
 /// Rows of one width. Push a row's cells in column order, then end it.
 pub struct Batch {
     width: usize,
-    /// The columns to sort by.
-    key: Vec<usize>,
+    order: RowOrder,
     bytes: Vec<u8>,
-    spans: Vec<Span>,
+    spans: Vec<RowSpan>,
     /// Where each cell of the unfinished row starts.
     cells: Vec<usize>,
     /// The rows left out for a later one with the same key.
@@ -61,64 +83,34 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(width: usize, key: Vec<usize>) -> Self {
+    pub fn new(width: usize, order: RowOrder) -> Self {
         // Growing in steps would leave as much again behind; pages not reached cost nothing.
         let bytes = Vec::with_capacity(FULL_BYTES + FULL_BYTES / 16);
-        Self { width, key, bytes, spans: Vec::new(), cells: Vec::new(), repeated: 0 }
+        Self { width, order, bytes, spans: Vec::new(), cells: Vec::new(), repeated: 0 }
     }
 
     #[inline(always)]
     pub fn push(&mut self, cell: Cell<'_>) {
         self.cells.push(self.bytes.len());
-        match cell {
-            Cell::Null => self.bytes.push(NULL),
-            Cell::Untyped(text) | Cell::Text(text) | Cell::Decimal(text) => {
-                self.put(TEXT, (text.len() as u32).to_be_bytes());
-                self.bytes.extend_from_slice(text.as_bytes());
-            }
-            Cell::Integer(number) => self.put(INTEGER, (number as u64 ^ SIGN).to_be_bytes()),
-            Cell::Float(number) => {
-                // Adding zero turns -0 into 0, which is the same key.
-                let bits = (number + 0.0).to_bits();
-                self.put(FLOAT, (if bits & SIGN == 0 { bits ^ SIGN } else { !bits }).to_be_bytes());
-            }
-            Cell::Boolean(truth) => self.put(BOOLEAN, [truth.into()]),
-            Cell::Date(date) => self.put(DATE, (date.num_days_from_ce() ^ i32::MIN).to_be_bytes()),
-            Cell::Timestamp(time) => self.put_time(TIMESTAMP, time),
-            Cell::Instant(time) => self.put_time(INSTANT, time),
-        }
+        pack(cell, &mut self.bytes);
     }
 
-    #[inline(always)]
-    fn put<const N: usize>(&mut self, tag: u8, value: [u8; N]) {
-        self.bytes.push(tag);
-        self.bytes.extend_from_slice(&value);
-    }
-
-    fn put_time(&mut self, tag: u8, time: NaiveDateTime) {
-        let time = time.and_utc();
-        self.put(tag, (time.timestamp() as u64 ^ SIGN).to_be_bytes());
-        self.bytes.extend_from_slice(&time.timestamp_subsec_nanos().to_be_bytes());
-    }
-
+    /// In a versioned batch, `version` is compared as bytes, of which the first 254 count. Any other ignores it.
     #[inline]
-    pub fn end_row(&mut self) {
+    pub fn end_row(&mut self, version: &[u8]) {
         assert_eq!(self.cells.len(), self.width, "a row of the wrong width");
         let key = self.bytes.len();
         self.cells.push(key);
-        for &column in &self.key {
-            let (start, end) = (self.cells[column], self.cells[column + 1]);
-            if self.bytes[start] == TEXT {
-                // UTF-8 has no byte 255, so adding one to each leaves 0 free to end the text.
-                let at = self.bytes.len();
-                self.bytes.extend_from_within(start + 1 + size_of::<u32>()..end);
-                self.bytes[at..].iter_mut().for_each(|byte| *byte += 1);
-                self.bytes.push(0);
-            } else {
-                self.bytes.extend_from_within(start..end);
-            }
+        for &column in &self.order.key {
+            append_sort_key(&mut self.bytes, self.cells[column]..self.cells[column + 1]);
         }
-        self.spans.push(Span { start: self.cells[0] as u32, key: key as u32, end: self.bytes.len() as u32 });
+        if self.order.is_versioned {
+            let version = &version[..version.len().min(254)];
+            self.bytes.extend_from_slice(version);
+            // The 0 puts a version before the longer ones that begin with it.
+            self.bytes.extend_from_slice(&[0, version.len() as u8 + 1]);
+        }
+        self.spans.push(RowSpan { start: self.cells[0] as u32, key: key as u32, end: self.bytes.len() as u32 });
         self.cells.clear();
     }
 
@@ -129,16 +121,16 @@ impl Batch {
     }
 
     /// Adds a row of another batch.
-    pub fn push_row(&mut self, row: Row<'_>) {
+    pub fn push_row(&mut self, row: PackedRow<'_>) {
         let start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(row.packed);
         self.bytes.extend_from_slice(row.key);
-        self.spans.push(Span { start, key: start + row.packed.len() as u32, end: self.bytes.len() as u32 });
+        self.spans.push(RowSpan { start, key: start + row.packed.len() as u32, end: self.bytes.len() as u32 });
     }
 
     /// Whether it is time to write this batch and start another.
     pub fn is_full(&self) -> bool {
-        self.bytes.len() + self.spans.len() * size_of::<Span>() >= FULL_BYTES
+        self.bytes.len() + self.spans.len() * size_of::<RowSpan>() >= FULL_BYTES
     }
 
     /// The rows, with those that were repeated.
@@ -146,22 +138,20 @@ impl Batch {
         self.spans.len() + self.repeated
     }
 
-    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> + DoubleEndedIterator {
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = PackedRow<'_>> + DoubleEndedIterator {
         self.spans.iter().map(|span| span.row(&self.bytes))
     }
 
-    /// Sorts the rows by key, and says whether they were in order already. With `last_wins`, only
-    /// each key's last row stays.
-    pub fn sort(&mut self, last_wins: bool) -> bool {
-        let key = |span: &Span| span.key(&self.bytes);
-        if self.spans.is_sorted_by(|a, b| key(a) < key(b)) {
-            return true;
-        }
+    /// Puts the rows in their order, and says whether they were in it already.
+    pub fn sort(&mut self) -> bool {
+        let key = |span: &RowSpan| span.key(&self.bytes);
         let was_sorted = self.spans.is_sorted_by_key(key);
-        self.spans.sort_by_key(key);
+        if !was_sorted {
+            self.spans.sort_by_key(key);
+        }
         let before = self.spans.len();
         self.spans.dedup_by(|later, kept| {
-            let replaces = last_wins && key(later) == key(kept);
+            let replaces = self.order.replaces(key(later), key(kept));
             if replaces {
                 *kept = *later;
             }
@@ -172,85 +162,9 @@ impl Batch {
     }
 }
 
-/// A cell as a database takes it. Text stays bytes, which saves checking it again.
-pub enum Stored<'a> {
-    Null,
-    Text(&'a [u8]),
-    Integer(i64),
-    Float(f64),
-    Boolean(bool),
-    Date(NaiveDate),
-    Timestamp(NaiveDateTime),
-    Instant(NaiveDateTime),
-}
-
-impl<'a> From<Stored<'a>> for Cell<'a> {
-    fn from(stored: Stored<'a>) -> Self {
-        match stored {
-            Stored::Null => Cell::Null,
-            Stored::Text(text) => Cell::Text(str::from_utf8(text).expect("packed text")),
-            Stored::Integer(number) => Cell::Integer(number),
-            Stored::Float(number) => Cell::Float(number),
-            Stored::Boolean(truth) => Cell::Boolean(truth),
-            Stored::Date(date) => Cell::Date(date),
-            Stored::Timestamp(time) => Cell::Timestamp(time),
-            Stored::Instant(time) => Cell::Instant(time),
-        }
-    }
-}
-
-impl<'a> Row<'a> {
-    pub fn cells(self) -> Cells<'a> {
-        Cells(self.packed)
-    }
-}
-
-pub struct Cells<'a>(&'a [u8]);
-
-impl Cells<'_> {
-    #[inline(always)]
-    fn take<const N: usize>(&mut self) -> [u8; N] {
-        let (taken, rest) = self.0.split_first_chunk().expect("a whole cell");
-        self.0 = rest;
-        *taken
-    }
-
-    fn time(&mut self) -> NaiveDateTime {
-        let seconds = (u64::from_be_bytes(self.take()) ^ SIGN) as i64;
-        DateTime::from_timestamp(seconds, u32::from_be_bytes(self.take())).expect("a packed time").naive_utc()
-    }
-}
-
-impl<'a> Iterator for Cells<'a> {
-    type Item = Stored<'a>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Stored<'a>> {
-        Some(match *self.0.split_off_first()? {
-            NULL => Stored::Null,
-            TEXT => {
-                let length = u32::from_be_bytes(self.take()) as usize;
-                Stored::Text(self.0.split_off(..length).expect("a whole cell"))
-            }
-            INTEGER => Stored::Integer((u64::from_be_bytes(self.take()) ^ SIGN) as i64),
-            FLOAT => {
-                let bits = u64::from_be_bytes(self.take());
-                Stored::Float(f64::from_bits(if bits & SIGN == 0 { !bits } else { bits ^ SIGN }))
-            }
-            BOOLEAN => Stored::Boolean(self.take() != [0]),
-            DATE => {
-                let days = i32::from_be_bytes(self.take()) ^ i32::MIN;
-                Stored::Date(NaiveDate::from_num_days_from_ce_opt(days).expect("a packed date"))
-            }
-            TIMESTAMP => Stored::Timestamp(self.time()),
-            INSTANT => Stored::Instant(self.time()),
-            tag => unreachable!("no cell is packed as {tag}"),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use chrono::{DateTime, NaiveDate};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -276,13 +190,13 @@ mod tests {
         #[test]
         fn packed_rows_keep_their_values_and_their_order(a in values(), b in values(), key in [0..5usize, 0..5]) {
             let rows = [cells(&a), cells(&b)];
-            let mut batch = Batch::new(5, key.to_vec());
+            let mut batch = Batch::new(5, RowOrder { key: key.to_vec(), ..RowOrder::default() });
             for row in rows {
                 row.into_iter().for_each(|cell| batch.push(cell));
-                batch.end_row();
+                batch.end_row(&[]);
             }
             let packed: Vec<_> = batch.rows().collect();
-            prop_assert_eq!(packed[1].cells().map(Cell::from).collect::<Vec<_>>(), rows[1]);
+            prop_assert_eq!(packed[1].cells().collect::<Vec<_>>(), rows[1]);
             let [first, second] = rows.map(|row| key.map(|column| row[column]));
             prop_assert_eq!(packed[0].key.partial_cmp(packed[1].key), first.partial_cmp(&second));
         }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use chrono::{NaiveDate, NaiveDateTime};
 
+use crate::base::time;
+
 /// What a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -18,11 +20,14 @@ pub enum Type {
     Timestamp,
     /// A moment, stored in UTC.
     Instant,
+    Bytes,
+    Json,
+    Uuid,
 }
 
 impl Type {
     /// Each type under the name that the `columns` setting gives it.
-    pub const NAMES: [(&str, Type); 8] = [
+    pub const NAMES: [(&str, Type); 11] = [
         ("text", Type::Text),
         ("integer", Type::Integer),
         ("float", Type::Float),
@@ -31,7 +36,20 @@ impl Type {
         ("date", Type::Date),
         ("timestamp", Type::Timestamp),
         ("timestamptz", Type::Instant),
+        ("bytes", Type::Bytes),
+        ("json", Type::Json),
+        ("uuid", Type::Uuid),
     ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, kind)| *kind == self).expect("every type has a name").0
+    }
+
+    /// Whether `other` is another type that holds every value of this one, in the same order.
+    pub fn widens_to(self, other: Self) -> bool {
+        use Type::*;
+        matches!((self, other), (Integer, Float | Decimal) | (Float, Decimal) | (Date, Timestamp))
+    }
 
     pub fn is_number(self) -> bool {
         matches!(self, Type::Integer | Type::Float | Type::Decimal)
@@ -42,7 +60,23 @@ impl Type {
     }
 }
 
-/// One value. A decoder gives `Untyped` where its format has no types; the writer takes the rest.
+/// The type that a database or a Parquet file gives one of its columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeclaredType {
+    pub kind: Type,
+    /// Its name in standard or PostgreSQL's SQL, where that says more than `kind`: `numeric(12,2)`, `integer[]`.
+    pub exact: Option<String>,
+}
+
+impl From<Type> for DeclaredType {
+    fn from(kind: Type) -> Self {
+        Self { kind, exact: None }
+    }
+}
+
+/// One value, borrowed from wherever it lies. A decoder gives `Untyped` where its format has no types.
+///
+/// The greatest and the least date or time stand for PostgreSQL's `infinity` and `-infinity`.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Cell<'a> {
     Null,
@@ -58,19 +92,41 @@ pub enum Cell<'a> {
     Timestamp(NaiveDateTime),
     /// In UTC.
     Instant(NaiveDateTime),
+    Bytes(&'a [u8]),
 }
 
+impl Cell<'_> {
+    /// `infinity` or `-infinity`, if this is a date or a time that stands for one.
+    pub fn endless(self) -> Option<&'static str> {
+        match self {
+            Cell::Date(NaiveDate::MAX) | Cell::Timestamp(NaiveDateTime::MAX) | Cell::Instant(NaiveDateTime::MAX) => {
+                Some("infinity")
+            }
+            Cell::Date(NaiveDate::MIN) | Cell::Timestamp(NaiveDateTime::MIN) | Cell::Instant(NaiveDateTime::MIN) => {
+                Some("-infinity")
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The value as SQLite stores it, if it stores text. NULL is empty.
 impl fmt::Display for Cell<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            _ if let Some(word) = self.endless() => f.write_str(word),
             Cell::Null => Ok(()),
-            Cell::Untyped(text) | Cell::Text(text) | Cell::Decimal(text) => f.write_str(text),
-            Cell::Integer(number) => write!(f, "{number}"),
+            Cell::Untyped(text) | Cell::Text(text) | Cell::Decimal(text) => text.fmt(f),
+            Cell::Integer(number) => number.fmt(f),
             Cell::Float(number) => write!(f, "{number:?}"),
-            Cell::Boolean(truth) => write!(f, "{truth}"),
-            Cell::Date(date) => write!(f, "{date}"),
-            Cell::Timestamp(time) => write!(f, "{time}"),
-            Cell::Instant(time) => write!(f, "{}T{}Z", time.date(), time.time()),
+            Cell::Boolean(truth) => truth.fmt(f),
+            Cell::Date(date) => date.fmt(f),
+            Cell::Timestamp(local) => local.fmt(f),
+            Cell::Instant(utc) => time::rfc3339(utc.and_utc()).fmt(f),
+            Cell::Bytes(bytes) => {
+                f.write_str("\\x")?;
+                bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+            }
         }
     }
 }

@@ -3,7 +3,10 @@
 pub mod batch;
 pub mod cell;
 pub mod names;
+pub mod packed;
+mod table_name;
 pub mod types;
 mod value;
 
+pub use table_name::{TableName, quote_name};
 pub use value::Value;

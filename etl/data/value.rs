@@ -1,8 +1,8 @@
-//! Values on their way to and from either database.
+//! A value that owns its text, for parameters and query results. It is to `Cell` what `String` is to `&str`.
 
 use chrono::{DateTime, NaiveDate, Utc};
 
-use crate::base::time;
+use super::cell::Cell;
 
 /// A parameter of a statement, or a cell of a row.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,25 @@ pub enum Value {
 }
 
 impl Value {
+    pub(crate) fn as_cell(&self) -> Cell<'_> {
+        match self {
+            Self::Null => Cell::Null,
+            Self::Boolean(flag) => Cell::Boolean(*flag),
+            Self::Integer(number) => Cell::Integer(*number),
+            Self::Real(number) => Cell::Float(*number),
+            Self::Decimal(digits) => Cell::Decimal(digits),
+            Self::Text(text) => Cell::Text(text),
+            Self::Date(date) => Cell::Date(*date),
+            Self::Instant(instant) => Cell::Instant(instant.naive_utc()),
+            Self::Bytes(bytes) => Cell::Bytes(bytes),
+        }
+    }
+
+    /// Whether this is true, as either database gives it.
+    pub(crate) fn is_true(&self) -> bool {
+        matches!(self, Self::Boolean(true) | Self::Integer(1))
+    }
+
     pub(crate) fn as_integer(&self) -> Option<i64> {
         match self {
             Self::Integer(number) => Some(*number),
@@ -58,17 +77,9 @@ impl Value {
 impl std::fmt::Display for Value {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Null => Ok(()),
-            Self::Boolean(flag) => flag.fmt(formatter),
-            Self::Integer(number) => number.fmt(formatter),
+            // For people, a whole float has no `.0`.
             Self::Real(number) => number.fmt(formatter),
-            Self::Decimal(text) | Self::Text(text) => text.fmt(formatter),
-            Self::Date(date) => date.fmt(formatter),
-            Self::Instant(instant) => time::rfc3339(*instant).fmt(formatter),
-            Self::Bytes(bytes) => {
-                formatter.write_str("\\x")?;
-                bytes.iter().try_for_each(|byte| write!(formatter, "{byte:02x}"))
-            }
+            _ => self.as_cell().fmt(formatter),
         }
     }
 }

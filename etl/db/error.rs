@@ -1,6 +1,7 @@
 //! A database's error in its own words, and whether trying again can help.
 
 use rusqlite::ffi::{SQLITE_BUSY, SQLITE_LOCKED};
+use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
 
 use crate::base::{StepError, text};
 
@@ -14,15 +15,43 @@ pub struct DatabaseError {
     remedy: Option<String>,
     sqlstate: Option<Box<str>>,
     transient: bool,
+    /// How many lines below the start of its statement the cause lies.
+    lines_down: u32,
 }
 
 impl DatabaseError {
     pub(crate) fn permanent(cause: impl Into<String>) -> Self {
-        Self { headline: cause.into(), details: Vec::new(), remedy: None, sqlstate: None, transient: false }
+        Self {
+            headline: cause.into(),
+            details: Vec::new(),
+            remedy: None,
+            sqlstate: None,
+            transient: false,
+            lines_down: 0,
+        }
     }
 
     pub(crate) fn transient(cause: impl Into<String>) -> Self {
         Self { transient: true, ..Self::permanent(cause) }
+    }
+
+    /// An error that `sql` met. PostgreSQL says at which character.
+    pub(super) fn within(sql: &str, error: sqlx::Error) -> Self {
+        let refusal = error.as_database_error().and_then(|refusal| refusal.try_downcast_ref::<PgDatabaseError>());
+        let characters = match refusal.and_then(PgDatabaseError::position) {
+            Some(PgErrorPosition::Original(position)) => position.saturating_sub(1),
+            _ => 0,
+        };
+        Self::from(error).after(&sql.chars().take(characters).collect::<String>())
+    }
+
+    /// The same error, placed after `passed`, which is the start of its statement.
+    pub(super) fn after(self, passed: &str) -> Self {
+        Self { lines_down: passed.matches('\n').count() as u32, ..self }
+    }
+
+    pub(crate) fn lines_down(&self) -> usize {
+        self.lines_down as usize
     }
 
     /// Adds text that is shown after the headline, and is no part of it.
@@ -95,7 +124,7 @@ impl From<sqlx::Error> for DatabaseError {
             let transient = matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed);
             return Self { transient, ..Self::permanent(text::causes(&error)) };
         };
-        let Some(postgres) = refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() else {
+        let Some(postgres) = refusal.try_downcast_ref::<PgDatabaseError>() else {
             let code = refusal.code().and_then(|code| code.parse().ok());
             return Self::from_sqlite(code.unwrap_or(0), refusal.message().to_owned());
         };
@@ -112,6 +141,11 @@ impl From<std::io::Error> for DatabaseError {
 
 impl From<rusqlite::Error> for DatabaseError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::from_sqlite(error.sqlite_error().map_or(0, |error| error.extended_code), error.to_string())
+        match error {
+            rusqlite::Error::SqlInputError { msg, sql, offset, .. } => {
+                Self::permanent(msg).after(sql.get(..offset as usize).unwrap_or_default())
+            }
+            _ => Self::from_sqlite(error.sqlite_error().map_or(0, |error| error.extended_code), error.to_string()),
+        }
     }
 }

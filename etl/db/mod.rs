@@ -1,28 +1,39 @@
-//! One API over SQLite and PostgreSQL: connections, the user's SQL, receipts, and in `write` the bulk writer.
+//! One API over SQLite and PostgreSQL: connections, the user's SQL, receipts, and the bulk writer.
 //!
-//! `sqlite` and `postgres` connect and convert values. Where the SQL itself differs, the method that
-//! runs it branches on the backend.
+//! `sqlite/` and `postgres/` hold what differs between the two, in files of the same names. The files
+//! here say what is done, and hand each part to one or the other.
 
+mod dialect;
 mod error;
 mod fence;
+mod layout;
+mod limit;
 mod postgres;
 pub mod receipts;
 mod script;
 mod sqlite;
-pub mod write;
+mod table;
+mod tokens;
+mod writer;
 
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use sqlx::sqlite::SqliteConnection;
-use sqlx::{AssertSqlSafe, Column, Connection, Either, Executor, Row as _};
+use sqlx::{AssertSqlSafe, Column as _, Connection, Either, Executor, Row as _};
 
+pub use dialect::Dialect;
 pub use error::DatabaseError;
 pub use fence::Fence;
+pub use layout::{Field, Layout, Mode, Target, Written};
+pub use limit::Limit;
 pub use script::{Script, Statement};
+pub use table::{Column, ListedTable, Table};
+pub use writer::Writer;
 
 use crate::base::{Location, faults};
-use crate::data::Value;
+use crate::data::cell::DeclaredType;
+use crate::data::{TableName, Value};
 
 pub(crate) type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -48,8 +59,20 @@ pub(crate) struct QueryResult {
     pub changed: u64,
 }
 
-/// Runs the same code on whichever backend is open, with `$driver` as the module that converts its values.
+/// The columns of a query's answer, each with its type where the database declares one.
+pub(crate) type Schema = Vec<(String, Option<DeclaredType>)>;
+
+/// Runs the same code on whichever backend is open, with `$driver` as that backend's module.
 macro_rules! on_backend {
+    ($database:expr, |$driver:ident| $body:expr) => {
+        if $database.is_postgres() {
+            use crate::db::postgres as $driver;
+            $body
+        } else {
+            use crate::db::sqlite as $driver;
+            $body
+        }
+    };
     ($database:expr, |$connection:ident, $driver:ident| $body:expr) => {
         match &mut $database.backend {
             Backend::Sqlite($connection) => {
@@ -63,32 +86,40 @@ macro_rules! on_backend {
         }
     };
 }
+use on_backend;
 
 impl Database {
     /// Connects, making a SQLite file if there is none. A lock is waited for up to `lock_timeout`.
     pub(crate) async fn open(location: &Location, lock_timeout: Duration) -> Result<Self> {
-        let connected = match location {
-            Location::Sqlite(path) => sqlite::connect(path, lock_timeout).await.map(Backend::Sqlite),
-            Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
-        };
-        let backend = connected.map_err(|error| error.during(format_args!("cannot open {location}")))?;
-        let mut database = Self { backend };
+        let mut database = Self::connect(location, lock_timeout, sqlite::Access::Own).await?;
         if !database.is_postgres() {
             database.with_sqlite(sqlite::avoid_hopeless_checkpoint).await?;
         }
         Ok(database)
     }
 
-    /// Connects to somebody else's database, and changes nothing about it.
+    /// Connects for a transaction that will be rolled back, and leaves the database's settings as they are.
+    pub(crate) async fn open_for_trial(location: &Location, lock_timeout: Duration) -> Result<Self> {
+        Self::connect(location, lock_timeout, sqlite::Access::Trial).await
+    }
+
+    /// Connects to a database that must exist, and changes nothing about it.
     pub(crate) async fn open_read_only(location: &Location, lock_timeout: Duration) -> Result<Self> {
-        let connected = match location {
-            Location::Sqlite(path) => sqlite::connect_read_only(path, lock_timeout).await.map(Backend::Sqlite),
-            Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
-        };
-        let backend = connected.map_err(|error| error.during(format_args!("cannot open {location}")))?;
-        let mut database = Self { backend };
+        let mut database = Self::connect(location, lock_timeout, sqlite::Access::ReadOnly).await?;
         database.begin_read_only().await?;
         Ok(database)
+    }
+
+    async fn connect(location: &Location, lock_timeout: Duration, access: sqlite::Access) -> Result<Self> {
+        let connected = match location {
+            Location::Sqlite(path) => sqlite::connect(path, lock_timeout, access).await.map(Backend::Sqlite),
+            Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
+        };
+        Ok(Self { backend: connected.map_err(|error| error.during(format_args!("cannot open {location}")))? })
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        if self.is_postgres() { Dialect::Postgres } else { Dialect::Sqlite }
     }
 
     /// Runs one statement and returns how many rows it changed.
@@ -166,10 +197,14 @@ impl Database {
     ) -> std::result::Result<u64, E> {
         let mut affected = 0;
         let mut columns = Vec::new();
+        if !self.is_postgres() {
+            // Only SQLite's own handle says where an error lies, and finds parameters that would be NULL.
+            self.describe_query(statement, value_of).await?;
+        }
         macro_rules! read_rows {
-            ($stream:expr, $driver:ident) => {{
+            ($stream:expr, $sql:ident, $driver:ident) => {{
                 let mut stream = $stream;
-                while let Some(item) = stream.try_next().await.map_err(DatabaseError::from)? {
+                while let Some(item) = stream.try_next().await.map_err(|error| DatabaseError::within(&$sql, error))? {
                     match item {
                         Either::Left(done) => affected += done.rows_affected(),
                         Either::Right(row) => {
@@ -185,16 +220,30 @@ impl Database {
         match &mut self.backend {
             Backend::Sqlite(connection) => {
                 let (sql, parameters) = statement.with_bound_values(value_of);
-                read_rows!(connection.fetch_many(sqlite::bind(&sql, &parameters)), sqlite);
+                read_rows!(connection.fetch_many(sqlite::bind(&sql, &parameters)), sql, sqlite);
             }
             // Values go in as literals: with bound parameters PostgreSQL cannot define a view, and
             // answers in binary. With none, it returns every type as exact text.
             Backend::Postgres(connection) => {
                 let sql = statement.with_literal_values(value_of);
-                read_rows!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql))), postgres);
+                read_rows!(connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql.as_str()))), sql, postgres);
             }
         }
         Ok(affected)
+    }
+
+    /// The columns that a statement would return. It is not run.
+    pub(crate) async fn describe_query(
+        &mut self,
+        statement: &Statement,
+        value_of: &(dyn Fn(&str) -> Value + Sync),
+    ) -> Result<Schema> {
+        match self.backend {
+            Backend::Sqlite(_) => sqlite::catalog::describe_query(self, statement.with_bound_values(value_of)).await,
+            Backend::Postgres(_) => {
+                postgres::catalog::describe_query(self, &statement.with_literal_values(value_of)).await
+            }
+        }
     }
 
     /// Starts a transaction that will write. One that is never committed is rolled back.
@@ -206,6 +255,17 @@ impl Database {
     /// Starts a transaction in which any write is an error, and which lasts as long as the connection.
     pub(crate) async fn begin_read_only(&mut self) -> Result<()> {
         self.batch(if self.is_postgres() { "BEGIN READ ONLY" } else { "PRAGMA query_only = ON; BEGIN" }).await
+    }
+
+    /// Undoes, for the rest of the transaction, any change of role or search path that the user's SQL has made.
+    pub(crate) async fn restore_session(&mut self) -> Result<()> {
+        if self.is_postgres() { self.batch(postgres::RESTORE_SESSION).await } else { Ok(()) }
+    }
+
+    /// A timestamp with no zone is in UTC, unless PostgreSQL wrote it in the session's zone.
+    /// Gives the earlier of those two readings.
+    pub(crate) async fn earlier_reading(&mut self, timestamp: Value) -> Result<Value> {
+        if self.is_postgres() { self.scalar(postgres::EARLIER_READING, &[timestamp]).await } else { Ok(timestamp) }
     }
 
     /// By default SQLite takes a misspelt name in double quotes for a string, and the query goes on.
@@ -261,23 +321,52 @@ impl Database {
         Ok(())
     }
 
-    pub(crate) async fn has_table(&mut self, name: &str) -> Result<bool> {
-        let found = if self.is_postgres() {
-            self.scalar("SELECT to_regclass($1)::text", &[quote_table(name).into()]).await?
-        } else {
-            self.scalar("SELECT name FROM pragma_table_info($1)", &[name.into()]).await?
-        };
-        Ok(found != Value::Null)
+    pub(crate) async fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        on_backend!(self, |driver| driver::catalog::has_table(self, name).await)
     }
 
-    /// Makes one of etld's own tables if it is missing. Call it inside a transaction.
+    /// A table as it is now. One that does not exist has no columns.
+    pub(crate) async fn describe_table(&mut self, name: &TableName) -> Result<Table> {
+        on_backend!(self, |driver| driver::catalog::describe_table(self, name).await)
+    }
+
+    /// The user's tables, in name order.
+    pub(crate) async fn list_tables(&mut self) -> Result<Vec<ListedTable>> {
+        on_backend!(self, |driver| driver::catalog::list_tables(self).await)
+    }
+
+    pub(crate) async fn count_rows(&mut self, name: &TableName) -> Result<u64> {
+        Ok(self.scalar(&format!("SELECT count(*) FROM {}", name.sql()), &[]).await?.as_integer().unwrap_or(0) as u64)
+    }
+
+    /// Gives a number type to each column of `table` that stores numbers as text, if that loses no digit.
+    /// Returns their names. Call it inside a transaction.
+    pub(crate) async fn convert_text_decimals(&mut self, table: &Table, key: &[String]) -> Result<Vec<String>> {
+        if self.is_postgres() { Ok(Vec::new()) } else { sqlite::alter::convert_text_decimals(self, table, key).await }
+    }
+
+    /// Makes a table where a plain `CREATE TABLE` would, if it is missing. Call it inside a transaction.
     pub(crate) async fn ensure_table(&mut self, name: &str, columns: &str) -> Result<()> {
-        if !self.has_table(name).await? {
+        if !self.has_table(&TableName::parse(name)).await? {
             // Two PostgreSQL sessions that create one table at once would collide.
             self.lock(name).await?;
             self.batch(&format!("CREATE TABLE IF NOT EXISTS {name} ({columns})")).await?;
         }
         Ok(())
+    }
+
+    /// What SQL calls one of the tables in which etld keeps its state, if it exists.
+    pub(crate) async fn find_state_table(&mut self, name: &str) -> Result<Option<String>> {
+        on_backend!(self, |driver| driver::catalog::find_state_table(self, name).await)
+    }
+
+    /// The same, after making the table if it is missing. Call it inside a transaction.
+    pub(crate) async fn ensure_state_table(&mut self, name: &str, columns: &str) -> Result<String> {
+        if let Some(found) = self.find_state_table(name).await? {
+            return Ok(found);
+        }
+        self.lock(name).await?;
+        on_backend!(self, |driver| driver::alter::create_state_table(self, name, columns).await)
     }
 
     /// Closes the connection, which lets SQLite fold its log into the main file.
@@ -289,16 +378,6 @@ impl Database {
     }
 }
 
-/// A column's name as SQL.
-pub(crate) fn quote_name(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// `table` or `schema.table` as SQL. A plain name ignores letter case, as it does in a query.
-pub(crate) fn quote_table(name: &str) -> String {
-    let quote = |part: &str| {
-        let is_plain = part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if is_plain { quote_name(&part.to_ascii_lowercase()) } else { quote_name(part.trim_matches('"')) }
-    };
-    name.split('.').map(quote).collect::<Vec<_>>().join(".")
+fn join<T>(items: impl IntoIterator<Item = T>, separator: &str, spell: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(spell).collect::<Vec<_>>().join(separator)
 }

@@ -28,9 +28,11 @@ pub fn observe(observer: impl Fn(&Receipt) + Send + Sync + 'static) {
 
 /// Deletes the receipts of the runs with these random ids.
 pub async fn delete_runs(database: &mut Database, runs: &[String]) -> Result<()> {
-    if !runs.is_empty() && database.has_table(TABLE).await? {
+    if !runs.is_empty()
+        && let Some(table) = database.find_state_table(TABLE).await?
+    {
         for run in runs {
-            database.execute(&format!("DELETE FROM {TABLE} WHERE run = $1"), &[run.into()]).await?;
+            database.execute(&format!("DELETE FROM {table} WHERE run = $1"), &[run.into()]).await?;
         }
     }
     Ok(())
@@ -63,7 +65,7 @@ impl Receipt {
     /// Writes the receipt, with `detail` for a repeated attempt to find, and commits.
     pub async fn commit(&self, database: &mut Database, detail: &(impl Serialize + Sync)) -> Result<()> {
         let detail = serde_json::to_string(detail).map_err(|error| DatabaseError::permanent(error.to_string()))?;
-        database.ensure_table(TABLE, COLUMNS).await?;
+        let table = database.ensure_state_table(TABLE, COLUMNS).await?;
         let row = [
             (&self.run).into(),
             (&self.part).into(),
@@ -72,7 +74,7 @@ impl Receipt {
             time::rfc3339(clock::now()).into(),
             detail.into(),
         ];
-        database.execute(&format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5, $6)"), &row).await?;
+        database.execute(&format!("INSERT INTO {table} VALUES ($1, $2, $3, $4, $5, $6)"), &row).await?;
         database.commit().await?;
         self.tell_observer();
         Ok(())
@@ -80,10 +82,8 @@ impl Receipt {
 
     /// The detail that was stored with this receipt, if it has been committed.
     pub async fn find<T: DeserializeOwned>(&self, database: &mut Database) -> Result<Option<T>> {
-        if !database.has_table(TABLE).await? {
-            return Ok(None);
-        }
-        let sql = format!("SELECT detail FROM {TABLE} WHERE run = $1 AND part = $2");
+        let Some(table) = database.find_state_table(TABLE).await? else { return Ok(None) };
+        let sql = format!("SELECT detail FROM {table} WHERE run = $1 AND part = $2");
         let Value::Text(detail) = database.scalar(&sql, &[(&self.run).into(), (&self.part).into()]).await? else {
             return Ok(None);
         };
@@ -96,9 +96,9 @@ impl Receipt {
     /// Deletes this pipeline's receipts from before the run `oldest_id`. Only those whose `run` starts with
     /// `prefix` go, as another project that shares the database numbers its runs on its own.
     pub async fn prune(&self, database: &mut Database, prefix: &str, oldest_id: i64) -> Result<()> {
-        if database.has_table(TABLE).await? {
+        if let Some(table) = database.find_state_table(TABLE).await? {
             let sql =
-                format!("DELETE FROM {TABLE} WHERE pipeline = $1 AND run_id < $2 AND substr(run, 1, length($3)) = $3");
+                format!("DELETE FROM {table} WHERE pipeline = $1 AND run_id < $2 AND substr(run, 1, length($3)) = $3");
             database.execute(&sql, &[(&self.pipeline).into(), oldest_id.into(), prefix.into()]).await?;
         }
         Ok(())

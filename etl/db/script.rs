@@ -1,8 +1,21 @@
 //! Splits the user's SQL into statements and finds its `:name` parameters, leaving alone whatever
 //! is inside quotes, comments, `$$` bodies and trigger bodies.
 
+use super::sqlite;
+use super::tokens::{self, Token, next_token};
 use crate::base::text;
-use crate::data::Value;
+use crate::data::{Value, quote_name};
+
+/// Words after which a value is due, so that a `?` there is a parameter and not PostgreSQL's operator.
+const BEFORE_A_VALUE: [&str; 20] = [
+    "=", "<", ">", "(", ",", "+", "-", "*", "/", "select", "where", "and", "or", "not", "is", "like", "between",
+    "then", "else", "limit",
+];
+/// What may come before a parenthesis in a query that has no effect: keywords, types and common functions.
+const HARMLESS_CALLS: &str = "select from join on using where and or not in exists as over filter values by when then \
+    else union all any with materialized count sum avg min max total coalesce nullif cast round abs length lower \
+    upper trim substr substring replace date datetime strftime now date_trunc extract to_char group_concat \
+    string_agg array_agg row_number rank lag lead numeric decimal varchar";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Script(pub Vec<Statement>);
@@ -18,14 +31,6 @@ pub struct Statement {
     opening: Vec<String>,
 }
 
-enum Token<'a> {
-    Blank,
-    Word(&'a str),
-    Parameter(&'a str),
-    Semicolon,
-    Other,
-}
-
 impl Script {
     /// Refuses a parameter that is not one of `known`, which SQLite would take for NULL.
     pub fn parse(source: &str, known: &[&str]) -> Result<Self, String> {
@@ -34,6 +39,7 @@ impl Script {
         let mut nesting = Nesting::default();
         let mut at = 0;
         let mut line = 1;
+        let mut is_value_due = false;
         while at < source.len() {
             let (token, length) = next_token(source, at).map_err(|cause| format!("line {line}: {cause}"))?;
             let text = &source[at..at + length];
@@ -42,6 +48,9 @@ impl Script {
                 Token::Semicolon if !nesting.is_open() => {
                     statements.push(std::mem::take(&mut current));
                     nesting = Nesting::default();
+                }
+                Token::Other if text == "?" && is_value_due => {
+                    return Err(format!("line {line}: ? has no value; name a run's value like :run_date"));
                 }
                 Token::Parameter(name) if !known.contains(&name) => {
                     return Err(format!(
@@ -58,6 +67,9 @@ impl Script {
                     current.append(text, line);
                     nesting.advance(&token, &mut current.opening);
                 }
+            }
+            if !matches!(token, Token::Blank) {
+                is_value_due = BEFORE_A_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text));
             }
             at += length;
             line += text.matches('\n').count();
@@ -78,6 +90,48 @@ impl Statement {
         matches!(self.verb(), "insert" | "update" | "delete" | "replace" | "merge" | "with")
     }
 
+    /// Whether all that it does is give rows, unless a function that it calls has an effect.
+    pub fn is_query(&self) -> bool {
+        let writes = |word: &String| matches!(word.as_str(), "into" | "insert" | "update" | "delete" | "merge");
+        matches!(self.verb(), "select" | "with" | "values" | "table") && !self.words().iter().any(writes)
+    }
+
+    /// Whether it may call a function that has an effect, such as `setval` or one of the user's.
+    pub fn may_call_procedure(&self) -> bool {
+        let is_name = |word: &str| word.starts_with(|first: char| first.is_alphabetic() || "_\"".contains(first));
+        let is_harmless = |word: &str| HARMLESS_CALLS.split(' ').any(|known| known == word);
+        self.words().array_windows().any(|[word, next]| next == "(" && is_name(word) && !is_harmless(word))
+    }
+
+    /// Whether it ends in a LIMIT, and so may give only the first of the rows that it selects.
+    pub fn has_limit(&self) -> bool {
+        self.words().iter().rev().take_while(|word| *word != ")").any(|word| word == "limit" || word == "fetch")
+    }
+
+    fn words(&self) -> Vec<String> {
+        tokens::words(&self.fill(|_, _| "0".to_owned()))
+    }
+
+    /// A query that counts the rows which this one would give if it asked for `IS NULL` where it asks for
+    /// `> :name`, and in which `column` is NULL. `None` if it compares `name` in any other way.
+    pub fn count_of_nulls(&self, name: &str, column: &str) -> Option<Self> {
+        let mut count = Self { pieces: vec![format!("SELECT count(*) FROM ({}", self.pieces[0])], ..Self::default() };
+        for (parameter, after) in self.names.iter().zip(&self.pieces[1..]) {
+            if parameter != name {
+                count.names.push(parameter.clone());
+                count.pieces.push(after.clone());
+                continue;
+            }
+            let before = count.pieces.pop()?;
+            let operand = before.trim_end().trim_end_matches('=').strip_suffix('>')?;
+            let after =
+                after.strip_prefix("::").map_or(after.as_str(), |cast| cast.trim_start_matches(char::is_alphanumeric));
+            count.pieces.push(format!("{operand} IS NULL{after}"));
+        }
+        count.pieces.last_mut()?.push_str(&format!("\n) q WHERE q.{} IS NULL", quote_name(column)));
+        (count.names.len() < self.names.len()).then_some(count)
+    }
+
     /// Whether it starts or ends a transaction; going back to a savepoint does neither.
     pub fn controls_transaction(&self) -> bool {
         matches!(self.verb(), "begin" | "start" | "commit" | "end" | "rollback" | "abort")
@@ -85,7 +139,8 @@ impl Statement {
     }
 
     pub(super) fn with_bound_values(&self, value_of: &dyn Fn(&str) -> Value) -> (String, Vec<Value>) {
-        (self.fill(|index, _| format!("${}", index + 1)), self.names.iter().map(|name| value_of(name)).collect())
+        let values: Vec<Value> = self.names.iter().map(|name| value_of(name)).collect();
+        (self.fill(|index, _| sqlite::placeholder(index + 1, &values[index])), values)
     }
 
     pub fn with_literal_values(&self, value_of: &dyn Fn(&str) -> Value) -> String {
@@ -147,64 +202,6 @@ impl Nesting {
         }
         self.after_semicolon = matches!(token, Token::Semicolon);
     }
-}
-
-fn is_word_part(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
-
-fn word_length(text: &str) -> usize {
-    text.find(|character| !is_word_part(character)).unwrap_or(text.len())
-}
-
-/// The token that starts at `at`, and its length in bytes.
-fn next_token(source: &str, at: usize) -> Result<(Token<'_>, usize), String> {
-    let rest = &source[at..];
-    let length_through = |start: usize, closer: &str| {
-        let end =
-            rest[start..].find(closer).ok_or_else(|| format!("{} is never closed; add {closer}", &rest[..start]))?;
-        Ok::<_, String>(start + end + closer.len())
-    };
-    let first = rest.chars().next().unwrap_or_default();
-    let after = &rest[first.len_utf8()..];
-    let follows_value = source[..at].ends_with(|last: char| is_word_part(last) || last == ']' || last == ')');
-    Ok(match first {
-        ';' => (Token::Semicolon, 1),
-        '(' | ')' => (Token::Word(&rest[..1]), 1),
-        '-' if after.starts_with('-') => (Token::Blank, rest.find('\n').unwrap_or(rest.len())),
-        '/' if after.starts_with('*') => (Token::Blank, length_through(2, "*/")?),
-        // `'it''s'` is read as two strings in a row, which covers the same text.
-        '\'' | '"' | '`' => (Token::Other, length_through(1, &rest[..1])?),
-        'e' | 'E' if after.starts_with('\'') => (Token::Other, escape_string_length(rest)?),
-        '$' if !follows_value && after[word_length(after)..].starts_with('$') => {
-            let tag = &rest[..word_length(after) + 2];
-            (Token::Other, length_through(tag.len(), tag)?)
-        }
-        '$' if !follows_value && word_length(after) > 0 => {
-            return Err(format!("{} has no value; name a run's value like :run_date", &rest[..=word_length(after)]));
-        }
-        ':' if after.starts_with(':') => (Token::Other, 2),
-        // After a value, a colon is an array slice.
-        ':' if !follows_value && after.starts_with(char::is_alphabetic) => {
-            (Token::Parameter(&after[..word_length(after)]), word_length(after) + 1)
-        }
-        _ if is_word_part(first) => (Token::Word(&rest[..word_length(rest)]), word_length(rest)),
-        _ if first.is_whitespace() => (Token::Blank, first.len_utf8()),
-        _ => (Token::Other, first.len_utf8()),
-    })
-}
-
-/// The length of PostgreSQL's `E'…'`, where a backslash escapes a quote.
-fn escape_string_length(text: &str) -> Result<usize, String> {
-    let mut bytes = text.bytes().enumerate().skip(2).peekable();
-    while let Some((at, byte)) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'\'' if bytes.next_if(|(_, next)| *next == b'\'').is_none() => return Ok(at + 1),
-            _ => {}
-        }
-    }
-    Err("E' is never closed; add '".to_owned())
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use zip::ZipArchive;
 
 use super::Stream;
 use super::error::{Result, refuse, unreadable};
-use super::relay::Relay;
+use super::reader_thread::ReaderThread;
 use super::syntax::Syntax;
 use crate::base::StepError;
 
@@ -176,13 +176,13 @@ impl Read for Bounded {
 }
 
 struct Member {
-    chunks: Relay<Vec<u8>, io::Error>,
+    chunks: ReaderThread<Vec<u8>, io::Error>,
     chunk: Cursor<Vec<u8>>,
 }
 
 impl Member {
     fn open(path: PathBuf, place: usize) -> Self {
-        let chunks = Relay::start(move |send| {
+        let chunks = ReaderThread::start(move |send| {
             let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
             let mut entry = archive.by_index(place)?;
             loop {

@@ -15,6 +15,10 @@ pub struct AnyFormat {
     pub csv: Csv,
     /// The dotted path to a JSON document's records.
     pub records: Option<String>,
+    /// JSON that looks like a server's report of a failure is loaded all the same.
+    pub ignores_errors: bool,
+    /// The JSON keys whose values stay JSON, and are not flattened.
+    pub whole_keys: Vec<String>,
     pub sheet: Option<String>,
     /// The file to read from a zip archive.
     pub member: Option<glob::Pattern>,
@@ -61,7 +65,14 @@ impl AnyFormat {
             Syntax::Parquet => refuse!("{name} is not a Parquet file; if it is text, set `format`"),
             json => {
                 let (records, names) = (self.records.clone(), self.csv.names.clone());
-                Json { records, names, by_line: json == Syntax::Ndjson }.decode(name, text)
+                Json {
+                    records,
+                    names,
+                    whole_keys: self.whole_keys.clone(),
+                    by_line: json == Syntax::Ndjson,
+                    check_errors: !self.ignores_errors,
+                }
+                .decode(name, text)
             }
         }
     }

@@ -7,7 +7,7 @@ mod detect;
 pub mod error;
 mod json;
 mod parquet;
-mod relay;
+mod reader_thread;
 mod syntax;
 mod text;
 mod xlsx;
@@ -17,9 +17,11 @@ use std::path::Path;
 
 pub use self::csv::Csv;
 pub use self::detect::AnyFormat;
+pub use self::json::envelope;
 pub use self::syntax::Syntax;
 
-use crate::data::cell::Cell;
+use self::envelope::{Envelope, TotalName};
+use crate::data::cell::{Cell, DeclaredType};
 use crate::data::types::is_date;
 use crate::formats::error::Result;
 
@@ -36,6 +38,11 @@ fn string_cell(text: &str) -> Cell<'_> {
     if is_date(text) { Cell::Untyped(text) } else { Cell::Text(text) }
 }
 
+/// Whether input that starts with these bytes fails to read if it is cut off, as all but delimited text does.
+pub fn shows_its_end(start: &[u8]) -> bool {
+    [&b"{"[..], b"[", b"\x1f\x8b", b"PK", b"PAR1"].iter().any(|sign| start.starts_with(sign))
+}
+
 /// Named bytes that can be read from the start any number of times.
 pub trait Stream: Send + Sync {
     /// What messages call it.
@@ -47,7 +54,7 @@ pub trait Stream: Send + Sync {
         None
     }
 
-    /// An HTTP `Content-Type`: a hint of the format, weaker than the name.
+    /// An HTTP `Content-Type`: a hint of the format, weaker than the name, and perhaps a charset.
     fn media_type(&self) -> Option<&str> {
         None
     }
@@ -64,7 +71,6 @@ pub trait Records {
     fn advance(&mut self) -> Result<bool>;
 
     /// The column names met so far. The list may grow as records are read, at its end only.
-    /// A name may turn blank while its column has no value, which leaves the column out.
     fn columns(&self) -> &[String];
 
     /// The current record's cell in one of `columns`.
@@ -73,6 +79,21 @@ pub trait Records {
     /// The same, but a number keeps its spelling, as `1.10` must in a text column.
     fn cell_as_written(&self, column: usize) -> Cell<'_> {
         self.cell(column)
+    }
+
+    /// Whether the current record has the column at all, be it null. Only a JSON record may lack one.
+    fn has(&self, _column: usize) -> bool {
+        true
+    }
+
+    /// The type that the input's own schema gives the column.
+    fn declared_type(&self, _column: usize) -> Option<DeclaredType> {
+        None
+    }
+
+    /// Which of `each` the current record was fetched for. Empty if there is no list.
+    fn item(&self) -> &str {
+        ""
     }
 
     /// Where the current record starts, as its author would look for it: `line 12`.
@@ -91,7 +112,7 @@ pub trait Records {
         false
     }
 
-    /// Whether a null may stand for an object, whose keys would each be a column.
+    /// Whether the columns are the paths of JSON keys. Any record may then lack one, and a null may stand for an object.
     fn is_nested(&self) -> bool {
         false
     }
@@ -100,4 +121,37 @@ pub trait Records {
     fn remark(&self) -> Option<String> {
         None
     }
+
+    /// Before the first record: has the envelope keep the value at this dotted path, however much else it holds.
+    fn keep_in_envelope(&mut self, _path: &str) {}
+
+    /// What a JSON document says round its records. It is complete after the last record.
+    fn envelope(&self) -> Option<&Envelope> {
+        None
+    }
+
+    /// After the last record: how many the input says there are, under a name that can mean nothing else.
+    fn stated_count(&self) -> Option<u64> {
+        let total = self.envelope()?.stated_total()?;
+        (total.name == TotalName::Unambiguous).then_some(total.records)
+    }
+
+    /// After `advance` has failed: whether that is because the input is a server's report of a failure.
+    fn is_error_reply(&self) -> bool {
+        false
+    }
+}
+
+/// Stands for the current record's values, whatever the order of its columns. It is stored, so it must not change.
+pub fn fingerprint(records: &dyn Records) -> u64 {
+    let filled = records
+        .columns()
+        .iter()
+        .enumerate()
+        .map(|(column, name)| (name, records.cell(column).to_string()))
+        .filter(|(_, value)| !value.is_empty());
+    let hashes = filled.map(|(name, value)| {
+        *blake3::Hasher::new().update(name.as_bytes()).update(&[0]).update(value.as_bytes()).finalize().as_bytes()
+    });
+    hashes.fold(0, |sum, hash| sum.wrapping_add(u64::from_le_bytes(*hash.first_chunk().expect("32 bytes"))))
 }

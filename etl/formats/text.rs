@@ -23,7 +23,13 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn open(stream: &dyn Stream, encoding: Option<&'static Encoding>) -> Result<Self> {
+    /// The encoding is what a byte order mark says, else `setting`, else the declared charset, else UTF-8.
+    pub fn open(stream: &dyn Stream, setting: Option<&'static Encoding>) -> Result<Self> {
+        let mut bytes = stream.open()?;
+        let mut start = Vec::new();
+        bytes.by_ref().take(3).read_to_end(&mut start).map_err(|error| unreadable(stream.name(), error))?;
+        let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+        let encoding = marked.or(setting).or_else(|| stream.media_type().and_then(declared_charset));
         // UTF-8 passes through untouched, so that a bad byte is an error and not a U+FFFD.
         let encoding = encoding.filter(|&encoding| encoding != UTF_8);
         let mut rest = DecodeReaderBytesBuilder::new()
@@ -31,10 +37,10 @@ impl Text {
             .bom_override(true)
             .utf8_passthru(true)
             .strip_bom(true)
-            .build(stream.open()?);
+            .build(Cursor::new(start).chain(bytes));
         let mut head = Vec::new();
         rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| unreadable(stream.name(), error))?;
-        Ok(Self { head, transcoded: encoding.is_some(), rest: Box::new(rest) })
+        Ok(Self { head, transcoded: encoding.is_some() && marked.is_none(), rest: Box::new(rest) })
     }
 
     /// Whatever the spacing and letter case.
@@ -47,6 +53,18 @@ impl Text {
     pub fn into_reader(self) -> Box<dyn Read> {
         Box::new(Cursor::new(self.head).chain(self.rest))
     }
+}
+
+/// The encoding that a media type names, as in `text/csv; charset=ISO-8859-1`.
+fn declared_charset(media_type: &str) -> Option<&'static Encoding> {
+    let mut parameters = media_type.split(';').filter_map(|parameter| parameter.split_once('='));
+    let (_, label) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    let label = label.trim().trim_matches(['"', '\'']);
+    // The library takes ASCII for windows-1252, which would give a meaning to bytes that ASCII does not have.
+    if label.to_ascii_lowercase().ends_with("ascii") {
+        return None;
+    }
+    Encoding::for_label_no_replacement(label.as_bytes())
 }
 
 /// The part of an input that is in memory: at least the current record.

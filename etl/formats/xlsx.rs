@@ -13,7 +13,7 @@ use super::csv::dialect::{self, SAMPLE_ROWS};
 use super::csv::grid::Grid;
 use super::csv::split::{Row, Rows, SplitError};
 use super::error::{Result, quote, refuse, unreadable};
-use super::relay::Relay;
+use super::reader_thread::ReaderThread;
 use super::{MAX_COLUMNS, MAX_RECORD_BYTES, Records, Stream};
 use crate::base::{StepError, text};
 use crate::data::cell::Cell;
@@ -33,7 +33,7 @@ pub fn decode(stream: &dyn Stream, sheet: Option<String>, settings: &Csv) -> Res
     let (sheet, remark) = choose(&mut workbook, name, sheet)?;
     let name = format!("{name} sheet {}", quote(&sheet));
     let label = name.clone();
-    let chunks = Relay::start(move |send| read_rows(&mut workbook, &label, &sheet, send));
+    let chunks = ReaderThread::start(move |send| read_rows(&mut workbook, &label, &sheet, send));
     let mut rows = Sheet { chunks, ahead: VecDeque::new(), width: 0 };
     rows.look_ahead()?;
     let first_line = settings.first_line();
@@ -220,7 +220,7 @@ fn clock(time: ExcelDateTime) -> String {
 }
 
 struct Sheet {
-    chunks: Relay<Vec<Row>, StepError>,
+    chunks: ReaderThread<Vec<Row>, StepError>,
     ahead: VecDeque<Row>,
     /// A sheet leaves out the empty cells at a row's end.
     width: usize,

@@ -5,6 +5,7 @@
 use super::backup;
 use super::postgres_schema::{self, POSTGRES_SCHEMA};
 use crate::base::Location;
+use crate::data::TableName;
 use crate::db::{Database, DatabaseError, Result};
 
 const MIGRATIONS: [&str; 2] = [CREATE_TABLES, FLAG_ALARMS_AND_FAILURES];
@@ -143,7 +144,7 @@ fn in_dialect(migration: &str, database: &Database) -> String {
 
 /// 0 for a ledger that has no tables yet. A format that this release does not know is an error.
 async fn stored_format(database: &mut Database) -> Result<usize> {
-    if !database.has_table("migrations").await? {
+    if !database.has_table(&TableName::parse("migrations")).await? {
         return Ok(0);
     }
     let format = database.scalar("SELECT max(version) FROM migrations", &[]).await?.as_integer().unwrap_or(0) as usize;

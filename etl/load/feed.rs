@@ -1,23 +1,24 @@
 //! Reads the inputs by the plan into sorted batches, on a thread of its own beside the writer.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
-use super::plan::{InputMapping, Plan};
+use super::pending::{Pending, PendingRecords};
+use super::plan::{ColumnMapping, InputMapping, Plan};
 use super::rejects::Reject;
 use super::sort::{SortError, Sorter};
 use crate::base::StepError;
 use crate::data::batch::Batch;
 use crate::data::cell::{Cell, Type};
-use crate::data::types::{CastError, ParseOptions, may_be_code};
-use crate::db::write::Layout;
+use crate::data::types::{CastError, ParseOptions, Scratch, may_be_code};
+use crate::db::Layout;
 use crate::formats::Records;
 use crate::formats::error::quote;
-use crate::sources::{Memo, Pending};
 
-pub enum Part {
+pub enum FeedPart {
     /// The layout of the batches that follow.
     Layout(Layout),
     Rows(Batch),
@@ -40,126 +41,173 @@ impl From<StepError> for FeedStop {
 }
 
 pub struct Feed {
-    pub plan: Plan,
+    pub plan: Arc<Plan>,
     pub options: ParseOptions,
     pub max_rejects: u64,
+    /// Of two rows with one key, the one that is later in the cursor's order wins.
+    pub is_versioned: bool,
+    /// The fields whose clearing the user is to hear of.
+    pub watched: Vec<usize>,
     /// Where rows may be sorted.
     pub folder: PathBuf,
-    pub parts: Sender<Part>,
+    pub parts: Sender<FeedPart>,
 }
 
-/// What makes a row bad: a cell, by column and misfit, or the row as a whole.
-enum Fault {
-    Cell(usize, CastError),
+/// What a feed has read.
+#[derive(Default)]
+pub struct Fed {
+    /// In all inputs, with those that were loaded before.
+    pub records: u64,
+    /// Each input that states how many records it has: its name, that number, and how many it had.
+    pub stated_counts: Vec<(String, u64, u64)>,
+    pub nans: u64,
+    rejected: u64,
+}
+
+/// Room for the row that is being read.
+#[derive(Default)]
+struct RowScratch {
+    cell: Scratch,
+    version: Vec<u8>,
+    /// As in `Layout::is_patch`.
+    mask: String,
+}
+
+/// What makes a row bad: one of its cells, or the row as a whole.
+enum RowFault<'a> {
+    Cell(&'a ColumnMapping, CastError),
     Row(String),
 }
 
 impl Feed {
-    /// Returns what to remember of the inputs.
-    pub fn run(&self, inputs: Vec<Pending>) -> Result<Vec<Memo>, FeedStop> {
-        let mut memos = Vec::new();
-        let mut rejected = 0;
-        let mut scratch = String::new();
-        let mut inputs = inputs.into_iter();
-        let fields = |route: &InputMapping| route.lanes.iter().map(|lane| lane.field).collect::<Vec<_>>();
-        for routes in self.plan.routes.chunk_by(|a, b| fields(a) == fields(b)) {
-            if routes[0].lanes.is_empty() {
-                memos.extend(
-                    inputs
-                        .by_ref()
-                        .take(routes.len())
-                        .filter_map(|Pending { memo, skip, .. }| memo.map(|memo| Memo { records: skip, ..memo })),
-                );
-                continue;
-            }
-            let own_fields = fields(&routes[0]).into_iter().map(|field| self.plan.fields[field].clone());
-            let layout = Layout::new(&self.plan.target, own_fields.collect());
-            self.send(Part::Layout(layout.clone()))?;
+    pub fn run(&self, inputs: &[Pending]) -> Result<Fed, FeedStop> {
+        let (mut fed, mut scratch) = (Fed::default(), RowScratch::default());
+        let mut due: Vec<_> = self.plan.inputs.iter().zip(inputs).collect();
+        due.retain(|(mapping, _)| !mapping.columns.is_empty());
+        for group in due.chunk_by(|(a, _), (b, _)| a.is_patch == b.is_patch && fields_of(a).eq(fields_of(b))) {
+            let layout = self.layout_of(group[0].0);
+            self.send(FeedPart::Layout(layout.clone()))?;
             let mut batch = layout.batch();
             // Passing rows through is a guess that their keys will not come again, and a final plan makes none.
-            let mut sorter = Sorter::new(&layout, &self.folder, !self.plan.is_final);
-            for (route, Pending { input, skip, memo }) in routes.iter().zip(inputs.by_ref()) {
-                let mut records = input.open()?;
-                let mut seen = 0;
-                while records.advance()? {
-                    seen += 1;
-                    if seen <= skip {
+            let may_pass = !self.plan.is_final;
+            let mut sorter = Sorter::new(&layout, &self.folder, may_pass);
+            for (mapping, pending) in group {
+                let mut reading = pending.open()?;
+                while reading.advance()? {
+                    if !reading.is_new {
                         continue;
                     }
-                    if !self.plan.is_final && outgrows(&*records, route) {
+                    if !self.plan.is_final && outgrows(&*reading.records, mapping) {
                         return Err(FeedStop::NeedsFullScan);
                     }
-                    if let Err(fault) = self.push(&*records, route, &mut batch, &mut scratch) {
+                    if let Err(fault) = self.push(&reading, mapping, &mut batch, &mut scratch, &mut fed) {
                         batch.drop_row();
-                        rejected += 1;
-                        self.reject(input.name(), &*records, fault, rejected)?;
+                        fed.rejected += 1;
+                        self.reject(pending.input.name(), &*reading.records, fault, fed.rejected)?;
                     } else if batch.is_full() {
-                        self.send_sorted(sorter.add(batch, false))?;
+                        self.send_sorted(sorter.add(batch))?;
                         batch = layout.batch();
                     }
                 }
-                memos.extend(memo.map(|memo| Memo { records: seen, ..memo }));
+                fed.records += reading.seen;
+                let stated = reading.records.stated_count();
+                fed.stated_counts.extend(stated.map(|stated| (pending.input.name().to_owned(), stated, reading.seen)));
             }
-            self.send_sorted(sorter.add(batch, true))?;
+            self.send_sorted(sorter.add_last(batch))?;
             let mut merge = sorter.merge().map_err(|error| self.unsorted(error))?;
             while self.send_sorted(merge.next_batch())? {}
         }
-        Ok(memos)
+        Ok(fed)
     }
 
-    fn push(
+    fn layout_of(&self, mapping: &InputMapping) -> Layout {
+        let fields = fields_of(mapping).map(|field| self.plan.fields[field].clone()).collect();
+        let mut layout = Layout::new(&self.plan.target, fields);
+        layout.is_patch = mapping.is_patch;
+        layout.is_versioned = self.is_versioned;
+        layout.watched =
+            self.watched.iter().filter_map(|watched| fields_of(mapping).position(|field| field == *watched)).collect();
+        layout
+    }
+
+    fn push<'a>(
         &self,
-        records: &dyn Records,
-        route: &InputMapping,
+        reading: &PendingRecords<'_>,
+        input: &'a InputMapping,
         batch: &mut Batch,
-        scratch: &mut String,
-    ) -> Result<(), Fault> {
-        if let Some(flaw) = records.flaw() {
-            return Err(Fault::Row(flaw));
+        scratch: &mut RowScratch,
+        fed: &mut Fed,
+    ) -> Result<(), RowFault<'a>> {
+        if let Some(flaw) = reading.flaw() {
+            return Err(RowFault::Row(flaw));
         }
+        let records = &*reading.records;
         let present = records.columns().len();
-        for lane in &route.lanes {
-            let cell = match lane.reader.kind {
-                _ if lane.column >= present => Cell::Null,
-                Some(Type::Text) => records.cell_as_written(lane.column),
-                _ => records.cell(lane.column),
+        let is_set = |mapping: &ColumnMapping| {
+            mapping.column.iter().chain(&mapping.parents).any(|&column| column < present && records.has(column))
+        };
+        for mapping in &input.columns {
+            let cell = match (mapping.column.filter(|&column| column < present), mapping.reader.kind) {
+                (None, _) => Cell::Null,
+                (Some(column), Some(Type::Text)) => records.cell_as_written(column),
+                (Some(column), _) => records.cell(column),
             };
-            let cast_error = match lane.reader.read(cell, &self.options, scratch) {
-                Ok(Cell::Null) if lane.required => CastError::Missing,
-                Ok(_) if lane.is_unsure_key && may_be_code(cell, lane.reader.mark) => CastError::UnsureKey,
-                Ok(cell) if let Some(cast_error) = lane.limit.cast_error(cell) => cast_error,
+            let error = match mapping.reader.read(cell, &self.options, &mut scratch.cell) {
+                Ok(Cell::Null) if mapping.required && (mapping.is_key || !input.is_patch || is_set(mapping)) => {
+                    CastError::Missing
+                }
+                Ok(_) if mapping.is_unsure_key && may_be_code(cell, mapping.reader.mark) => CastError::UnsureKey,
+                Ok(cell) if let Some(error) = mapping.limit.cast_error(cell) => error,
                 Ok(cell) => {
+                    fed.nans += u64::from(matches!(cell, Cell::Float(number) if number.is_nan()));
                     batch.push(cell);
                     continue;
                 }
-                Err(cast_error) => cast_error,
+                Err(error) => error,
             };
-            return Err(Fault::Cell(lane.column, cast_error));
+            return Err(RowFault::Cell(mapping, error));
         }
-        batch.end_row();
+        if input.is_patch {
+            scratch.mask.clear();
+            scratch.mask.extend(input.columns.iter().map(|mapping| if is_set(mapping) { '1' } else { '0' }));
+            batch.push(Cell::Text(&scratch.mask));
+        }
+        if self.is_versioned {
+            reading.write_version(&mut scratch.version);
+        }
+        batch.end_row(&scratch.version);
         Ok(())
     }
 
     /// Sets a bad row aside, or fails the load if that is not allowed.
-    fn reject(&self, input: &str, records: &dyn Records, fault: Fault, rejected: u64) -> Result<(), FeedStop> {
+    fn reject(&self, input: &str, records: &dyn Records, fault: RowFault<'_>, rejected: u64) -> Result<(), FeedStop> {
         let (mut place, mut needs_setting) = (format!("{input} {}", records.place()), false);
         let reason = match fault {
-            Fault::Row(flaw) => flaw,
-            Fault::Cell(..) if !self.plan.is_final => return Err(FeedStop::NeedsFullScan),
-            Fault::Cell(column, cast_error) => {
-                needs_setting = cast_error.needs_setting();
-                let header = records.columns().get(column);
-                let value = header.map(|_| records.cell_as_written(column).to_string()).unwrap_or_default();
-                let header = header.filter(|header| !header.is_empty()).cloned();
-                place += &format!(", column {}", header.unwrap_or_else(|| (column + 1).to_string()));
-                format!("{} {cast_error}", quote(&value))
+            RowFault::Row(flaw) => flaw,
+            RowFault::Cell(..) if !self.plan.is_final => return Err(FeedStop::NeedsFullScan),
+            RowFault::Cell(mapping, error) => {
+                needs_setting = error.needs_setting();
+                let column = mapping.column.filter(|&column| column < records.columns().len());
+                let value = column.map(|column| records.cell_as_written(column).to_string()).unwrap_or_default();
+                let header = column.map(|column| &records.columns()[column]).filter(|header| !header.is_empty());
+                place += &format!(", column {}", header.unwrap_or(&self.plan.fields[mapping.field].name));
+                let remedy = match self.plan.remedies.get(&mapping.field) {
+                    Some(sql) if error.needs_wider_column() => {
+                        format!("; etld widens no key and no column that it did not make, so run: {sql}")
+                    }
+                    _ if mapping.column.is_none() => {
+                        "; if records hold only what changed, set partial = true".to_owned()
+                    }
+                    _ => String::new(),
+                };
+                format!("{} {error}{remedy}", quote(&value))
             }
         };
         let failure = match self.max_rejects {
             _ if needs_setting => format!("{place}: {reason}"),
             0 => format!("{place}: {reason} (`max_rejects` would set such rows aside)"),
             most if rejected > most => format!("{place}: {reason} (more bad rows than max_rejects = {most})"),
-            _ => return self.send(Part::Reject(Reject { place, reason, record: records.raw().to_owned() })),
+            _ => return self.send(FeedPart::Reject(Reject { place, reason, record: records.raw().to_owned() })),
         };
         Err(StepError::Abort(failure).into())
     }
@@ -172,20 +220,24 @@ impl Feed {
     /// Sends the batch that sorting gave, and says whether it gave one.
     fn send_sorted(&self, sorted: Result<Option<Batch>, SortError>) -> Result<bool, FeedStop> {
         let Some(batch) = sorted.map_err(|error| self.unsorted(error))? else { return Ok(false) };
-        self.send(Part::Rows(batch))?;
+        self.send(FeedPart::Rows(batch))?;
         // Starting the next batch before the writer has taken this one would put three in memory.
         Handle::current().block_on(self.parts.reserve()).map(|_| true).map_err(|_| FeedStop::Abandoned)
     }
 
-    fn send(&self, part: Part) -> Result<(), FeedStop> {
+    fn send(&self, part: FeedPart) -> Result<(), FeedStop> {
         self.parts.blocking_send(part).map_err(|_| FeedStop::Abandoned)
     }
 }
 
+fn fields_of(input: &InputMapping) -> impl Iterator<Item = usize> {
+    input.columns.iter().map(|mapping| mapping.field)
+}
+
 /// Whether a record has a value in a column that the plan left out for having none.
-fn outgrows(records: &dyn Records, route: &InputMapping) -> bool {
+fn outgrows(records: &dyn Records, input: &InputMapping) -> bool {
     let present = records.columns().len();
     let is_filled =
         |&column: &usize| column < present && !matches!(records.cell(column), Cell::Null | Cell::Untyped(""));
-    present > route.width || route.blank.iter().any(is_filled)
+    present > input.width || input.blank.iter().any(is_filled)
 }

@@ -1,64 +1,60 @@
 //! Loads records into a table, all or nothing, in bounded memory, and never by a silent guess.
 //!
-//! `sources` find the inputs and `formats` make records of them. A `survey` of each leads to a
-//! `plan`, by which `feed` reads cells as `data::types` into batches for `db::write`.
+//! | Before the transaction | |
+//! |---|---|
+//! | `identity`, `state`, `memory` | What the step remembers, and which of that still holds |
+//! | `candidates`, `due` | Which of the source's inputs are new |
+//! | `cursor`, `advance` | What to ask the source for, and where the cursor goes next |
 //!
-//! The first plan comes from a sample, which is nearly always enough. When a record does not fit
-//! it, the load is rolled back and planned again from every record. So a value late in a file
-//! counts as much as an early one, at the price of reading that file up to three times.
+//! | Inside it, under `transfer` | |
+//! |---|---|
+//! | `survey`, `naming`, `typing`, `plan` | Each column's place and type |
+//! | `feed`, `sort`, `rejects` | Records into typed batches for the writer |
+//! | `outcome` | What the user is told |
 
+mod advance;
+mod candidates;
+mod cursor;
+mod due;
 mod feed;
+mod identity;
+mod memory;
+mod migration;
+mod naming;
+mod outcome;
+mod pending;
 mod plan;
+mod prepare;
+mod record_digest;
 mod rejects;
+mod reset;
+mod settings;
 mod sort;
+mod state;
 mod survey;
+mod transfer;
+mod typing;
 
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
+pub use cursor::{Cursor, LookBack, Position};
+pub use identity::{Identity, Owner};
+pub use outcome::Loaded;
+pub use prepare::Recalled;
 pub use rejects::{MAX_REJECTS, TABLE as REJECTS_TABLE};
+pub use reset::{Reset, reset};
+pub use settings::{Load, LoadRun};
+pub use state::read_loads;
 
-use self::feed::{Feed, FeedStop, Part};
-use self::plan::Plan;
-use self::rejects::Rejects;
-use self::survey::Survey;
-use crate::base::progress;
-use crate::base::{StepError, text};
-use crate::data::cell::Type;
-use crate::data::types::ParseOptions;
-use crate::db::Database;
+use self::due::DueInputs;
+use self::memory::Memory;
+use self::prepare::Prepared;
+use self::transfer::{SAMPLE_RECORDS, Transfer, Transferred};
+use crate::base::{StepError, clock, text};
 use crate::db::receipts::Receipt;
-use crate::db::write::{Field, Mode, Table, Target, Writer, Written};
+use crate::db::{Database, Mode, Table, Writer};
 use crate::formats::error::{Result, refuse};
-use crate::sources::{History, Memo, Pending, Source};
-
-const SAMPLE_RECORDS: u64 = 2_000;
-
-/// What to do with a source's records, whatever their origin and format.
-#[derive(Clone, Debug)]
-pub struct Load {
-    pub target: Target,
-    /// Types by column name.
-    pub columns: Vec<(String, Type)>,
-    /// Empty for every column.
-    pub select: Vec<String>,
-    /// Pairs of a header and its column name.
-    pub rename: Vec<(String, String)>,
-    pub options: ParseOptions,
-    pub max_rejects: u64,
-}
-
-/// What a load did. It is kept in the receipt.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Loaded {
-    pub written: Written,
-    pub rejects: Rejects,
-    pub remarks: Vec<String>,
-    /// Each column's name and type.
-    #[serde(skip)]
-    pub columns: Vec<String>,
-}
+use crate::sources::{Listing, SourceKind};
 
 /// How a load's transaction ends.
 #[derive(Clone, Copy)]
@@ -69,132 +65,235 @@ pub enum Commit<'a> {
     Never,
 }
 
+/// One try at a load's transaction.
+struct LoadAttempt<'a> {
+    load: &'a Load,
+    run: &'a LoadRun<'a>,
+    listing: &'a Listing,
+    sample: u64,
+    will_commit: bool,
+}
+
+enum Attempted {
+    /// With whether there is anything to commit.
+    Done(Loaded, bool),
+    NeedsFullScan,
+}
+
 impl Load {
-    /// Loads what is due from `source`, with any temporary file in `folder`.
+    /// Reads what the step remembers, which says where its source is asked from.
+    pub async fn recall(&self, run: &LoadRun<'_>, database: &mut Database) -> Result<Recalled> {
+        let table = database.describe_table(&self.target.table).await?;
+        Recalled::read(self, run, &table, database).await
+    }
+
+    /// Loads what is due of `listing`, which was asked for as `recalled` said.
     pub async fn run(
         &self,
-        source: &dyn Source,
+        run: &LoadRun<'_>,
+        mut recalled: Recalled,
+        listing: &Listing,
         database: &mut Database,
-        folder: &Path,
         commit: Commit<'_>,
     ) -> Result<Loaded> {
-        let mut sample = SAMPLE_RECORDS;
+        let mut attempt = LoadAttempt {
+            load: self,
+            run,
+            listing,
+            sample: SAMPLE_RECORDS,
+            will_commit: !matches!(commit, Commit::Never),
+        };
+        let mut prepared = recalled.prepare(self, run, listing)?;
         loop {
             match commit {
                 Commit::With(receipt) if let Some(earlier) = receipt.begin(database).await? => return Ok(earlier),
                 Commit::With(_) => {}
                 Commit::Plain | Commit::Never => database.begin().await?,
             }
-            match self.attempt(source, database, folder, sample).await {
-                Ok(Some(loaded)) => {
+            match attempt.run(database, &mut recalled, &mut prepared).await {
+                Ok(Attempted::Done(loaded, has_changes)) => {
                     match commit {
-                        Commit::With(receipt) => receipt.commit(database, &loaded).await?,
-                        Commit::Plain => database.commit().await?,
-                        Commit::Never => database.rollback().await?,
+                        Commit::With(receipt) if has_changes => receipt.commit(database, &loaded).await?,
+                        Commit::Plain if has_changes => database.commit().await?,
+                        _ => database.rollback().await?,
                     }
                     return Ok(loaded);
                 }
-                Ok(None) => database.rollback().await?,
+                Ok(Attempted::NeedsFullScan) => database.rollback().await?,
                 Err(error) => {
                     // If this fails too, the connection is lost, and the transaction with it.
                     let _ = database.rollback().await;
                     return Err(error);
                 }
             }
-            sample = u64::MAX;
+            attempt.sample = u64::MAX;
         }
-    }
-
-    /// Writes inside the open transaction. `None` if a plan from `sample` records proved wrong.
-    async fn attempt(
-        &self,
-        source: &dyn Source,
-        database: &mut Database,
-        folder: &Path,
-        sample: u64,
-    ) -> Result<Option<Loaded>> {
-        let name = Table::identity(database, &self.target.table).await?;
-        database.lock(&format!("load {name}")).await?;
-        let table = Table::read(database, &self.target.table).await?;
-        let mut history = History::read(database, &self.target, &name, self.recipe(), table.exists()).await?;
-        let pending = source.pending(&mut history)?;
-        let survey = |pending| Survey::of(pending, &self.options, sample).map(|survey| (pending.input.name(), survey));
-        let mut surveys = pending.iter().map(survey).collect::<Result<Vec<_>>>()?;
-        let spread = surveys.iter_mut().fold(false, |any, (_, survey)| survey.spread_null_objects(&table) | any);
-        let is_partial = surveys.iter().any(|(_, survey)| !survey.is_complete);
-        if spread && is_partial {
-            return Ok(None);
-        }
-        if surveys.iter().all(|(_, survey)| survey.is_empty) {
-            let names: Vec<_> = surveys.iter().map(|&(name, _)| name).collect();
-            return Err(StepError::NoData(format!("no new rows in {}", names.join(", "))));
-        }
-        let plan = match Plan::new(self, &table, &surveys) {
-            // A column that a setting names may first appear after the sample.
-            Err(_) if is_partial => return Ok(None),
-            plan => plan?,
-        };
-        let remarks = surveys.into_iter().filter_map(|(_, survey)| survey.remark).collect();
-        let mut loaded = Loaded { remarks, columns: plan.fields.iter().map(describe).collect(), ..Loaded::default() };
-        let Some(memos) = self.transfer(database, &name, folder, plan, pending, &mut loaded).await? else {
-            return Ok(None);
-        };
-        if loaded.written.rows() == 0 && (self.target.mode == Mode::Replace || !table.exists()) {
-            refuse!("every row is bad, starting with {}", loaded.rejects.first);
-        }
-        history.record(database, memos).await?;
-        source.conclude(database).await?;
-        loaded.rejects.prune(database, &name).await?;
-        Ok(Some(loaded))
-    }
-
-    /// Runs the feed and the writer side by side. `None` if the plan proved wrong.
-    async fn transfer(
-        &self,
-        database: &mut Database,
-        table: &str,
-        folder: &Path,
-        plan: Plan,
-        inputs: Vec<Pending>,
-        loaded: &mut Loaded,
-    ) -> Result<Option<Vec<Memo>>> {
-        let mut writer = Writer::begin(database, &plan.target, &plan.fields).await?;
-        let (parts, mut incoming) = tokio::sync::mpsc::channel(1);
-        let feed =
-            Feed { plan, options: self.options.clone(), max_rejects: self.max_rejects, folder: folder.into(), parts };
-        let feeding = tokio::task::spawn_blocking(move || feed.run(inputs));
-        let (mut rows, mut ticker) = (0, progress::Ticker::start());
-        while let Some(part) = incoming.recv().await {
-            match part {
-                Part::Layout(layout) => writer.switch(database, layout).await?,
-                Part::Reject(reject) => loaded.rejects.keep(database, table, reject).await?,
-                Part::Rows(batch) => {
-                    rows += batch.pushed();
-                    writer.write(database, batch).await?;
-                }
-            }
-            ticker.say(|| text::count(rows, "row"));
-        }
-        match feeding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-            Ok(memos) => {
-                loaded.written = writer.finish(database).await?;
-                Ok(Some(memos))
-            }
-            Err(FeedStop::NeedsFullScan) => Ok(None),
-            Err(FeedStop::Failed(error)) => Err(error),
-            Err(FeedStop::Abandoned) => unreachable!("every part was taken"),
-        }
-    }
-
-    /// Stands for the settings that decide which of a file's values reach which column.
-    fn recipe(&self) -> String {
-        let (key, replaces) = (&self.target.key, self.target.mode == Mode::Replace);
-        let settings = serde_json::json!([key, replaces, self.select, self.rename]).to_string();
-        blake3::hash(settings.as_bytes()).to_hex()[..16].to_owned()
     }
 }
 
-fn describe(field: &Field) -> String {
-    let kind = Type::NAMES.iter().find(|(_, kind)| Some(*kind) == field.kind);
-    format!("{} {}", field.name, kind.map_or("(no value yet)", |(name, _)| name))
+impl LoadAttempt<'_> {
+    async fn run(
+        &self,
+        database: &mut Database,
+        recalled: &mut Recalled,
+        prepared: &mut Prepared,
+    ) -> Result<Attempted> {
+        let Self { load, run, listing, sample, will_commit } = *self;
+        database.lock(&format!("load {}", recalled.table_id)).await?;
+        let mut table = database.describe_table(&load.target.table).await?;
+        if !recalled.still_holds(&table, database).await? {
+            let fresh = Recalled::read(load, run, &table, database).await?;
+            if fresh.asked_from != recalled.asked_from {
+                return Err(StepError::Retryable("the cursor moved while the source was being read".to_owned()));
+            }
+            *recalled = fresh;
+            *prepared = recalled.prepare(load, run, listing)?;
+        }
+        let mut memory = recalled.memory.clone();
+        let mut loaded = Loaded {
+            notes: [&listing.notes[..], &prepared.notes].concat(),
+            warnings: [&listing.warnings[..], &memory.warnings].concat(),
+            ..Loaded::default()
+        };
+        self.convert_text_decimals(database, &mut table, &mut memory, &mut loaded).await?;
+        let transfer = Transfer { load, run, table: &table, sample, will_commit };
+        let mut is_remembered = true;
+        match transfer.run(database, &prepared.inputs, &mut memory, &mut loaded).await? {
+            Transferred::NeedsFullScan => return Ok(Attempted::NeedsFullScan),
+            Transferred::Rows(records) => self.conclude_rows(records, &mut memory, &mut loaded)?,
+            Transferred::Nothing
+                if load.target.mode == Mode::Replace && !prepared.inputs.is_empty() && !table.is_empty =>
+            {
+                is_remembered = self.replace_with_nothing(database, &table, &mut memory, &mut loaded).await?;
+            }
+            Transferred::Nothing => loaded.no_data = Some(self.why_nothing(prepared)),
+        }
+        if is_remembered {
+            remember(&prepared.decision, &mut memory);
+        } else {
+            // The next run must look again, and warn again.
+            memory.table.files.retain(|file| file.owner != run.owner);
+        }
+        let is_replaced = load.target.mode == Mode::Replace && loaded.no_data.is_none();
+        if is_replaced {
+            memory.forget_others();
+        }
+        let state =
+            if table.exists() || loaded.no_data.is_none() { memory.into_state() } else { state::TableState::default() };
+        let has_changes = loaded.no_data.is_none() || state != recalled.stored;
+        if has_changes {
+            state.save(database, &recalled.stored, &table.id, run.dir).await?;
+            if is_replaced || table.is_empty {
+                let keeps_appends = table.exists() && !is_replaced;
+                migration::forget(database, &table, keeps_appends).await?;
+            }
+        }
+        Ok(Attempted::Done(loaded, has_changes))
+    }
+
+    /// Columns that store their numbers as text get a number type, if that loses no digit.
+    async fn convert_text_decimals(
+        &self,
+        database: &mut Database,
+        table: &mut Table,
+        memory: &mut Memory,
+        loaded: &mut Loaded,
+    ) -> Result<()> {
+        let converted = database.convert_text_decimals(table, &self.load.target.key).await?;
+        if !converted.is_empty() {
+            loaded.notes.push(format!("{} now stored as numbers, and no longer as text", converted.join(", ")));
+            memory.own.revision += 1;
+            *table = database.describe_table(&table.name).await?;
+        }
+        for column in table.columns.iter().filter(|column| column.is_text_decimal && !column.is_made_by_etld) {
+            if !table.is_in_a_key(&column.name) && memory.own.is_first_time(&format!("text {}", column.name)) {
+                loaded.warnings.push(outcome::text_decimal_warning(&column.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn conclude_rows(&self, records: u64, memory: &mut Memory, loaded: &mut Loaded) -> Result<()> {
+        if let Some(stated) = self.listing.stated_count {
+            if stated != records {
+                refuse!(
+                    "{} states {}, and {} were read",
+                    self.listing.name,
+                    text::count(stated, "record"),
+                    text::number(records)
+                );
+            }
+            loaded.notes.push(outcome::stated_count_note(stated));
+        }
+        loaded.notes.extend(memory.reread.iter().map(|reason| format!("read everything again, as {reason}")));
+        let written = &loaded.written;
+        memory.own.has_rows |= written.new + written.changed + written.unchanged > 0;
+        if written.changed > 0 {
+            memory.table.loads.iter_mut().for_each(|other| other.was_overwritten = true);
+        }
+        let is_only_overlap = written.rows() == written.unchanged + written.repeated && loaded.rejects.count == 0;
+        if self.load.cursor.is_some() && is_only_overlap && written.added.is_empty() && memory.reread.is_none() {
+            loaded.no_data = Some(format!("nothing new in {}", self.listing.name));
+        } else {
+            memory.own.loaded_at = Some(clock::now());
+        }
+        Ok(())
+    }
+
+    /// A query's empty answer is certain. A file's or an API's may be an outage. Returns whether the table was emptied.
+    async fn replace_with_nothing(
+        &self,
+        database: &mut Database,
+        table: &Table,
+        memory: &mut Memory,
+        loaded: &mut Loaded,
+    ) -> Result<bool> {
+        let (source, rows) = (&self.listing.name, text::count(database.count_rows(&table.name).await?, "row"));
+        if self.listing.kind != SourceKind::Query && !self.load.allows_empty {
+            loaded.no_data = Some(format!("no rows in {source}"));
+            loaded.warnings.push(format!(
+                "{source} has no rows, which may be an outage, so {} keeps its {rows}; to have it emptied, set allow_empty = true",
+                table.name
+            ));
+            return Ok(false);
+        }
+        Writer::empty(database, table).await?;
+        loaded.notes.push(format!("removed {rows}, as the source has none now"));
+        memory.own.has_rows = false;
+        memory.own.loaded_at = Some(clock::now());
+        Ok(true)
+    }
+
+    fn why_nothing(&self, prepared: &Prepared) -> String {
+        let Listing { name, items, waiting, .. } = self.listing;
+        match waiting.first() {
+            Some(file) if prepared.inputs.is_empty() => format!("{file} is still being written"),
+            _ if items.is_empty() => format!("no file matches {name}"),
+            _ if prepared.inputs.is_empty() => format!("nothing new in {name}"),
+            _ => format!(
+                "no new rows in {}",
+                prepared.inputs.iter().map(|pending| pending.input.name()).collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+}
+
+/// Puts the inputs that were read in the place of their earlier versions.
+fn remember(decision: &DueInputs, memory: &mut Memory) {
+    let forgotten: HashSet<i64> = decision.forget.iter().copied().collect();
+    let updates: HashMap<i64, _> = decision.update.iter().map(|file| (file.serial, file)).collect();
+    let before = memory.table.files.len();
+    // They are added first, so that no serial is used twice.
+    memory.table.add_files(decision.remember.iter().cloned());
+    let mut has_changed = memory.table.files.len() != before || !forgotten.is_empty();
+    memory.table.files.retain(|file| !forgotten.contains(&file.serial));
+    for file in &mut memory.table.files {
+        if let Some(&update) = updates.get(&file.serial).filter(|update| **update != file) {
+            *file = update.clone();
+            has_changed = true;
+        }
+    }
+    memory.own.revision += u64::from(has_changed);
+    memory.own.was_overwritten = false;
+    memory.own.consent = None;
 }

@@ -1,22 +1,48 @@
-//! Decides, from the surveys, the table and the settings, where each column goes and how it is read.
+//! Decides, from the surveys, the table and the settings, where each column goes and how it is read. Pure.
+//!
+//! A file or a query writes the columns that it has. A JSON record is whole: it writes every column that
+//! its step has delivered, with NULL for a key that it lacks, so the result never depends on which
+//! other records came with it.
 
-use super::Load;
+use std::collections::BTreeMap;
+
+use super::naming::{Namer, absent, is_inside};
+use super::settings::Load;
+use super::state::DeliveredColumn;
 use super::survey::Survey;
-use crate::base::text;
+use super::typing::Evidence;
 use crate::data::cell::Type;
-use crate::data::names::{pair, tidy};
-use crate::data::types::{Basis, FileLocale, Profile, Reader, family, infer};
-use crate::db::write::{Field, Limit, Table, Target};
-use crate::formats::error::{Result, quote, refuse};
+use crate::data::names::pair;
+use crate::data::types::{Basis, FileLocale, Needs, Profile, Reader, family};
+use crate::db::{Dialect, Field, Limit, Mode, Table, Target};
+use crate::formats::error::Result;
+
+/// What a plan is made from, besides the surveys.
+pub struct Planner<'a> {
+    pub load: &'a Load,
+    pub table: &'a Table,
+    pub dialect: Dialect,
+    /// The columns that this step has written to.
+    pub delivered: &'a BTreeMap<String, DeliveredColumn>,
+    /// Those, and for `etld load` the columns of its other sources too.
+    pub headers: &'a BTreeMap<String, DeliveredColumn>,
+    /// The stored columns that have an integer which a float would round.
+    pub long_integers: &'a [String],
+}
 
 pub struct Plan {
     /// With its key as the table spells it.
     pub target: Target,
     pub fields: Vec<Field>,
     /// One for each input.
-    pub routes: Vec<InputMapping>,
+    pub inputs: Vec<InputMapping>,
     /// Made from every record, so that a cell that does not fit is at fault, and not the plan.
     pub is_final: bool,
+    /// The fields that no record carries, and that an upsert therefore clears.
+    pub uncarried: Vec<usize>,
+    /// By field: the SQL that would make room for values which it cannot hold.
+    pub remedies: BTreeMap<usize, String>,
+    pub notes: Vec<String>,
 }
 
 /// How one input's columns reach the table.
@@ -24,77 +50,107 @@ pub struct InputMapping {
     /// The number of columns that the survey met.
     pub width: usize,
     /// In the order of their fields.
-    pub lanes: Vec<ColumnMapping>,
-    /// Columns with neither a name nor a value, as a separator at the end of each line makes.
+    pub columns: Vec<ColumnMapping>,
+    /// As in `Placement`.
     pub blank: Vec<usize>,
+    /// Each record sets only the columns that it has.
+    pub is_patch: bool,
 }
 
 pub struct ColumnMapping {
-    pub column: usize,
+    /// `None` for a JSON key that the input lacks.
+    pub column: Option<usize>,
+    /// The input's columns for the objects that this one's key lies in. A null there clears it.
+    pub parents: Vec<usize>,
     pub field: usize,
     pub reader: Reader,
+    pub is_key: bool,
     pub required: bool,
     pub limit: Limit,
     /// Part of the key, and taken for a fraction without the user's word.
     pub is_unsure_key: bool,
 }
 
-/// An input's chosen columns: each one's place and its name for the table.
-type Chosen = Vec<(usize, String)>;
-
-impl Plan {
-    /// `inputs` are names with their surveys.
-    pub fn new(load: &Load, table: &Table, inputs: &[(&str, Survey)]) -> Result<Self> {
-        let mut known: Vec<_> = table.columns.iter().map(|column| column.name.clone()).collect();
-        let mut fields = Vec::<Field>::new();
-        let mut routes = Vec::new();
-        for (input, survey) in inputs {
-            let (chosen, blank) = choose(load, input, survey)?;
-            let names: Vec<_> = chosen.iter().map(|(_, name)| name).collect();
-            let places = pair(&names, &known);
-            if !survey.is_empty && !known.is_empty() && places.iter().all(Option::is_none) {
-                let (own, table) = (quote(&survey.headers.join(", ")), &load.target.table);
-                refuse!("{input} has the columns {own}, none of which {table} has; if the file is right, use `rename`");
+impl Planner<'_> {
+    pub fn plan(&self, surveys: &[Survey]) -> Result<Plan> {
+        let mut plan = Plan {
+            target: Target { table: self.table.name.clone(), ..self.load.target.clone() },
+            fields: Vec::new(),
+            inputs: Vec::new(),
+            is_final: surveys.iter().all(|survey| survey.is_complete),
+            uncarried: Vec::new(),
+            remedies: BTreeMap::new(),
+            notes: Vec::new(),
+        };
+        let mut namer = Namer::new(self.load, self.table, self.dialect, self.headers.clone());
+        let mut json_keys = self.delivered_json_keys(surveys);
+        for survey in surveys {
+            let placement = namer.place(survey, surveys)?;
+            let mut columns = Vec::new();
+            for (column, name) in placement.columns {
+                columns.push(self.map(&mut plan.fields, &name, Some(column)));
+                json_keys.extend(survey.is_nested.then(|| (name, survey.headers[column].clone())));
             }
-            let mut lanes = Vec::new();
-            for ((column, name), place) in chosen.into_iter().zip(places) {
-                known.extend(place.is_none().then(|| name.clone()));
-                let name = place.map_or(name, |place| known[place].clone());
-                let field = fields.iter().position(|field| field.name == name).unwrap_or_else(|| {
-                    let has_inexact_equality = table.column(&name).is_some_and(|column| column.has_inexact_equality);
-                    fields.push(Field { name, kind: None, has_inexact_equality });
-                    fields.len() - 1
-                });
-                let reader = Reader { kind: None, basis: Basis::Inferred, mark: None, order: None };
-                lanes.push(ColumnMapping {
-                    column,
-                    field,
-                    reader,
-                    required: false,
-                    limit: Limit::None,
-                    is_unsure_key: false,
-                });
-            }
-            lanes.sort_by_key(|lane| lane.field);
-            routes.push(InputMapping { width: survey.headers.len(), lanes, blank });
+            let is_patch = self.load.is_partial && survey.is_nested;
+            plan.inputs.push(InputMapping { width: survey.headers.len(), columns, blank: placement.blank, is_patch });
         }
-        let is_final = inputs.iter().all(|(_, survey)| survey.is_complete);
-        let mut plan = Self { target: load.target.clone(), fields, routes, is_final };
-        plan.settle_key(inputs)?;
-        let bases = plan.settle_families(load, table, inputs, &known)?;
-        plan.settle_readers(load, table, inputs, &bases);
+        self.settle_key(&mut plan, surveys)?;
+        if self.load.target.mode == Mode::Upsert {
+            self.complete_json_records(&mut plan, surveys, &json_keys);
+        }
+        plan.inputs.iter_mut().for_each(|input| input.columns.sort_by_key(|mapping| mapping.field));
+        self.settle_types(&mut plan, surveys, &namer.names)?;
+        plan.notes = namer.notes;
         Ok(plan)
     }
 
-    fn settle_key(&mut self, inputs: &[(&str, Survey)]) -> Result<()> {
-        let names: Vec<_> = self.fields.iter().map(|field| field.name.as_str()).collect();
-        let places = pair(&self.target.key, &names);
-        for (key, place) in self.target.key.iter_mut().zip(places) {
-            for ((input, survey), route) in inputs.iter().zip(&mut self.routes) {
-                match route.lanes.iter_mut().find(|lane| Some(lane.field) == place) {
-                    Some(lane) => lane.required = true,
+    /// A mapping to the field called `name`, which is added if it is new. Its reader is settled later.
+    fn map(&self, fields: &mut Vec<Field>, name: &str, column: Option<usize>) -> ColumnMapping {
+        let stored = self.table.column(name);
+        let field = fields.iter().position(|field| field.name == name).unwrap_or_else(|| {
+            let has_inexact_equality = stored.is_some_and(|stored| stored.has_inexact_equality);
+            fields.push(Field { name: name.to_owned(), has_inexact_equality, ..Field::default() });
+            fields.len() - 1
+        });
+        ColumnMapping {
+            column,
+            parents: Vec::new(),
+            field,
+            reader: Reader { kind: None, basis: Basis::Inferred, mark: None, order: None },
+            is_key: false,
+            required: stored.is_some_and(|stored| stored.required),
+            limit: Limit::None,
+            is_unsure_key: false,
+        }
+    }
+
+    /// By column, the path of each JSON key that the step has delivered, or whose object an input says is null.
+    fn delivered_json_keys(&self, surveys: &[Survey]) -> BTreeMap<String, String> {
+        let is_spoken_of =
+            |path: &str| surveys.iter().flat_map(|survey| &survey.headers).any(|header| is_inside(path, header));
+        let keys = self.headers.iter().filter(|(name, column)| {
+            let is_writable = self.table.column(name).is_some_and(|stored| !stored.is_generated);
+            column.is_json_key && is_writable && (self.delivered.contains_key(*name) || is_spoken_of(&column.header))
+        });
+        keys.map(|(name, column)| (name.clone(), column.header.clone())).collect()
+    }
+
+    fn settle_key(&self, plan: &mut Plan, surveys: &[Survey]) -> Result<()> {
+        let names: Vec<_> = plan.fields.iter().map(|field| field.name.as_str()).collect();
+        let wanted: Vec<_> = plan.target.key.iter().map(|key| self.dialect.column_name(key)).collect();
+        for (key, place) in plan.target.key.iter_mut().zip(pair(&wanted, &names)) {
+            for (survey, input) in surveys.iter().zip(&mut plan.inputs) {
+                match input.columns.iter_mut().find(|mapping| Some(mapping.field) == place) {
+                    Some(mapping) => mapping.is_key = true,
                     None if survey.is_empty => {}
-                    None => return absent("key", key, input, route.lanes.iter().map(|lane| names[lane.field])),
+                    None => {
+                        return absent(
+                            "key",
+                            key,
+                            &survey.name,
+                            input.columns.iter().map(|mapping| names[mapping.field]),
+                        );
+                    }
                 }
             }
             *key = place.map_or_else(String::new, |place| names[place].to_owned());
@@ -102,137 +158,113 @@ impl Plan {
         Ok(())
     }
 
-    /// Gives each field the table's type, else the declared one, else the broad kind of its cells.
-    /// Returns where each type came from, and the declared one.
-    fn settle_families(
-        &mut self,
-        load: &Load,
-        table: &Table,
-        inputs: &[(&str, Survey)],
-        known: &[String],
-    ) -> Result<Vec<(Basis, Option<Type>)>> {
-        let (names, kinds): (Vec<_>, Vec<Type>) = load.columns.iter().cloned().unzip();
-        let mut declared = Vec::new();
-        for ((name, kind), place) in names.iter().zip(kinds).zip(pair(&names, known)) {
-            match place {
-                Some(place) => declared.push((&known[place], kind)),
-                None => return absent("columns", name, "the input", known.iter().map(String::as_str)),
+    /// Gives each JSON input a mapping for each of `json_keys`, which are paths by column.
+    fn complete_json_records(&self, plan: &mut Plan, surveys: &[Survey], json_keys: &BTreeMap<String, String>) {
+        let carried = plan.fields.len();
+        for (survey, input) in
+            surveys.iter().zip(&mut plan.inputs).filter(|(survey, _)| survey.is_nested && !survey.is_empty)
+        {
+            for (name, path) in json_keys {
+                let parents: Vec<usize> =
+                    (0..survey.headers.len()).filter(|&column| is_inside(path, &survey.headers[column])).collect();
+                let mapping = match input.columns.iter().position(|mapping| plan.fields[mapping.field].name == *name) {
+                    Some(place) => &mut input.columns[place],
+                    None if input.is_patch && parents.is_empty() => continue,
+                    None => input.columns.push_mut(self.map(&mut plan.fields, name, None)),
+                };
+                if mapping.field >= carried && parents.is_empty() && !plan.uncarried.contains(&mapping.field) {
+                    plan.uncarried.push(mapping.field);
+                }
+                mapping.parents = parents;
             }
         }
-        let mut profiles = vec![Vec::<&Profile>::new(); self.fields.len()];
-        for ((_, survey), route) in inputs.iter().zip(&self.routes) {
-            route.lanes.iter().for_each(|lane| profiles[lane.field].push(&survey.profiles[lane.column]));
-        }
-        let settle = |(field, profiles): (&mut Field, Vec<&Profile>)| {
-            let stored = table.column(&field.name).and_then(|column| column.kind);
-            let declared = declared.iter().find(|(name, _)| **name == field.name).map(|&(_, kind)| kind);
-            // Words such as NA are text only if the whole column has nothing else.
-            let only_words = self.is_final && profiles.iter().any(|profile| profile.has_cells());
-            field.kind = stored.or(declared).or_else(|| family(profiles)).or(only_words.then_some(Type::Text));
-            let basis = match (stored, declared) {
-                (None, None) => Basis::Inferred,
-                _ if field.kind == declared => Basis::Declared,
-                _ => Basis::Table,
-            };
-            (basis, declared)
-        };
-        Ok(self.fields.iter_mut().zip(profiles).map(settle).collect())
     }
 
-    /// Finds each input's spelling, and with it the exact type of each inferred field.
-    fn settle_readers(
-        &mut self,
-        load: &Load,
-        table: &Table,
-        inputs: &[(&str, Survey)],
-        bases: &[(Basis, Option<Type>)],
-    ) {
-        let mut readings = vec![Vec::new(); self.fields.len()];
-        for ((_, survey), route) in inputs.iter().zip(&mut self.routes) {
+    /// `names` are all the columns that the table will have.
+    fn settle_types(&self, plan: &mut Plan, surveys: &[Survey], names: &[String]) -> Result<()> {
+        let evidence = self.gather_evidence(plan, surveys, names)?;
+        let mut readings = vec![Vec::new(); plan.fields.len()];
+        for (survey, input) in surveys.iter().zip(&mut plan.inputs) {
             let mut locale = FileLocale::new(survey.decimal_comma_likely);
-            for lane in &route.lanes {
-                locale.learn(
-                    &survey.profiles[lane.column],
-                    self.fields[lane.field].kind.unwrap_or(Type::Text),
-                    bases[lane.field].0,
-                );
+            for mapping in &input.columns {
+                let (kind, basis) = evidence[mapping.field].first_choice();
+                mapping
+                    .column
+                    .iter()
+                    .for_each(|&column| locale.learn(&survey.profiles[column], kind.unwrap_or(Type::Text), basis));
             }
-            for lane in &mut route.lanes {
-                let profile = &survey.profiles[lane.column];
-                lane.reader.mark = locale.mark(profile, &load.options);
-                lane.reader.order = locale.order(profile, &load.options);
-                readings[lane.field].push((profile, lane.reader.mark));
-            }
-        }
-        for ((field, readings), &(basis, _)) in self.fields.iter_mut().zip(readings).zip(bases) {
-            if basis == Basis::Inferred {
-                field.kind = field.kind.map(|family| infer(family, readings));
+            for mapping in &mut input.columns {
+                let Some(profile) = mapping.column.map(|column| &survey.profiles[column]) else { continue };
+                mapping.reader.mark = locale.mark(profile, &self.load.options);
+                mapping.reader.order = locale.order(profile, &self.load.options);
+                readings[mapping.field].push((profile, mapping.reader.mark));
             }
         }
-        for lane in self.routes.iter_mut().flat_map(|route| &mut route.lanes) {
-            let field = &self.fields[lane.field];
-            let (basis, declared) = bases[lane.field];
-            (lane.reader.kind, lane.reader.basis) = (field.kind, basis);
-            if let Some(column) = table.column(&field.name) {
-                lane.required |= column.required;
-                lane.limit = declared.map_or(column.limit, |declared| column.limit.waived(declared));
+        let mut bases = Vec::new();
+        for (place, (field, readings)) in plan.fields.iter_mut().zip(readings).enumerate() {
+            let typing = evidence[place].settle(Needs::of(readings), self.dialect);
+            (field.kind, field.exact, field.widens) = (typing.kind, typing.exact, typing.widens);
+            plan.remedies
+                .extend(typing.denied.map(|kind| (place, self.dialect.sql_to_retype(self.table, &field.name, kind))));
+            bases.push(typing.basis);
+        }
+        for mapping in plan.inputs.iter_mut().flat_map(|input| &mut input.columns) {
+            let (field, evidence) = (&plan.fields[mapping.field], &evidence[mapping.field]);
+            (mapping.reader.kind, mapping.reader.basis) = (field.kind, bases[mapping.field]);
+            mapping.required |= mapping.is_key;
+            // A value of the column's very type fits it, however it is spelled.
+            let is_same_type = |stored: &str| {
+                evidence.declared.as_ref().is_some_and(|declared| declared.exact.as_deref() == Some(stored))
+            };
+            if let Some(stored) = evidence.stored.filter(|stored| !field.widens && !is_same_type(&stored.declared)) {
+                mapping.limit = evidence.setting.map_or(stored.limit, |setting| stored.limit.waived(setting));
             }
             // A column with a limit is of the user's own making.
-            lane.is_unsure_key = matches!((field.kind, lane.limit), (Some(Type::Float | Type::Decimal), Limit::None))
-                && !declared.is_some_and(Type::is_number)
-                && self.target.key.contains(&field.name);
+            mapping.is_unsure_key = mapping.is_key
+                && matches!((field.kind, mapping.limit), (Some(Type::Float | Type::Decimal), Limit::None))
+                && !evidence.setting.is_some_and(Type::is_number);
         }
+        Ok(())
     }
-}
 
-fn absent<'a, T>(setting: &str, name: &str, input: &str, columns: impl IntoIterator<Item = &'a str>) -> Result<T> {
-    refuse!("`{setting}` names {name}, but {input} has no such column; {}", text::suggest(&tidy(name), columns))
-}
-
-/// Applies `rename` and `select`. Also returns the columns that are blank.
-fn choose(load: &Load, input: &str, survey: &Survey) -> Result<(Chosen, Vec<usize>)> {
-    if survey.is_empty {
-        return Ok(Default::default());
-    }
-    let numbered = |(column, header): (usize, &String)| match tidy(header).is_empty() {
-        true => format!("column_{}", column + 1),
-        false => header.clone(),
-    };
-    let headers: Vec<_> = survey.headers.iter().enumerate().map(numbered).collect();
-    let mut names: Vec<_> = headers.iter().map(|header| tidy(header)).collect();
-    let (old, new): (Vec<_>, Vec<_>) = load.rename.iter().cloned().unzip();
-    let mut unmatched = Vec::new();
-    for ((old, new), place) in old.iter().zip(&new).zip(pair(&old, &headers)) {
-        match place {
-            Some(place) => names[place] = tidy(new),
-            None => unmatched.push((old, new)),
+    fn gather_evidence(&self, plan: &Plan, surveys: &[Survey], names: &[String]) -> Result<Vec<Evidence<'_>>> {
+        let listed: Vec<_> = self.load.columns.iter().map(|(name, _)| self.dialect.column_name(name)).collect();
+        let mut settings = BTreeMap::new();
+        for ((name, kind), place) in self.load.columns.iter().zip(pair(&listed, names)) {
+            match place {
+                Some(place) => settings.insert(&names[place], *kind),
+                None => return absent("columns", name, "the input", names.iter().map(String::as_str)),
+            };
         }
-    }
-    let all_names = || names.iter().map(String::as_str);
-    // A column may have its new name already, as when files come from two versions of a program.
-    if let Some((old, _)) = unmatched.iter().find(|(_, new)| pair(&[new], &names) == [None]) {
-        return absent("rename", old, input, all_names());
-    }
-    let is_blank = |&column: &usize| survey.headers[column].is_empty() && !survey.profiles[column].has_cells();
-    let (blank, mut columns): (Vec<_>, Vec<_>) =
-        (0..names.len()).filter(|_| load.select.is_empty()).partition(is_blank);
-    for ((wanted, renamed), original) in
-        load.select.iter().zip(pair(&load.select, &names)).zip(pair(&load.select, &headers))
-    {
-        match renamed.or(original) {
-            Some(column) => columns.push(column),
-            None => return absent("select", wanted, input, all_names()),
+        let mut columns = vec![Vec::new(); plan.fields.len()];
+        for (survey, input) in surveys.iter().zip(&plan.inputs) {
+            for mapping in &input.columns {
+                columns[mapping.field]
+                    .extend(mapping.column.map(|column| (&survey.profiles[column], &survey.declared_types[column])));
+            }
         }
+        let evidence = plan.fields.iter().zip(columns).map(|(field, columns)| {
+            let profiles = || columns.iter().map(|&(profile, _)| profile);
+            // Words such as NA are text only if the whole column has nothing else.
+            let only_words = plan.is_final && profiles().any(Profile::has_cells);
+            // An input with neither a type nor a value for the column has no say.
+            let mut types = columns
+                .iter()
+                .filter(|(profile, declared)| declared.is_some() || profile.has_cells())
+                .map(|&(_, declared)| declared);
+            let first = types.next().cloned().flatten();
+            Evidence {
+                stored: self.table.column(&field.name),
+                is_key: plan.target.key.contains(&field.name) || self.table.is_in_a_key(&field.name),
+                holds_long_integers: self.long_integers.contains(&field.name),
+                setting: settings.get(&field.name).copied(),
+                declared: types.fold(first, |agreed, other| match (agreed?, other.as_ref()?) {
+                    (agreed, other) if agreed == *other => Some(agreed),
+                    (agreed, other) => (agreed.kind == other.kind).then(|| agreed.kind.into()),
+                }),
+                family: family(profiles()).or(only_words.then_some(Type::Text)),
+            }
+        });
+        Ok(evidence.collect())
     }
-    let mut taken = std::collections::HashMap::new();
-    for &column in &columns {
-        if let Some(other) = taken.insert(&names[column], column) {
-            let (first, second) = (quote(&headers[other]), quote(&headers[column]));
-            refuse!("{input} has two columns, {first} and {second}, for the name {}; `rename` one", names[column]);
-        }
-    }
-    if columns.is_empty() {
-        refuse!("{input} has no columns");
-    }
-    Ok((columns.into_iter().map(|column| (column, names[column].clone())).collect(), blank))
 }

@@ -23,17 +23,20 @@ pub struct Rejects {
     pub count: u64,
     /// The place and reason of the first.
     pub first: String,
+    /// What SQL calls the table that they are kept in.
+    #[serde(skip)]
+    table: String,
 }
 
 impl Rejects {
     pub async fn keep(&mut self, database: &mut Database, table: &str, reject: Reject) -> Result<()> {
         let Reject { place, reason, record } = reject;
         if self.count == 0 {
-            database.ensure_table(TABLE, COLUMNS).await?;
+            self.table = database.ensure_state_table(TABLE, COLUMNS).await?;
             self.first = format!("{place}: {reason}");
         }
         self.count += 1;
-        let sql = format!("INSERT INTO {TABLE} VALUES ($1, {} + 1, $2, $3, $4, $5)", last_serial());
+        let sql = format!("INSERT INTO {} VALUES ($1, {} + 1, $2, $3, $4, $5)", self.table, self.last_serial());
         let row = [table.into(), time::rfc3339(clock::now()).into(), place.into(), reason.into(), record.into()];
         database.execute(&sql, &row).await.map(drop)
     }
@@ -41,13 +44,17 @@ impl Rejects {
     /// Drops the table's oldest rejects, if this load took them past the ceiling.
     pub async fn prune(&self, database: &mut Database, table: &str) -> Result<()> {
         if self.count > 0 {
-            let sql = format!("DELETE FROM {TABLE} WHERE target = $1 AND serial <= {} - {MAX_REJECTS}", last_serial());
+            let sql = format!(
+                "DELETE FROM {} WHERE target = $1 AND serial <= {} - {MAX_REJECTS}",
+                self.table,
+                self.last_serial()
+            );
             database.execute(&sql, &[table.into()]).await?;
         }
         Ok(())
     }
-}
 
-fn last_serial() -> String {
-    format!("coalesce((SELECT serial FROM {TABLE} WHERE target = $1 ORDER BY serial DESC LIMIT 1), 0)")
+    fn last_serial(&self) -> String {
+        format!("coalesce((SELECT serial FROM {} WHERE target = $1 ORDER BY serial DESC LIMIT 1), 0)", self.table)
+    }
 }

@@ -12,8 +12,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::data::batch::{Batch, Row};
-use crate::db::write::Layout;
+use crate::data::batch::{Batch, PackedRow};
+use crate::db::Layout;
 
 const WRITE_BYTES: usize = 128 << 10;
 /// Shared by the runs of a merge, until so many would leave each less than a page.
@@ -59,17 +59,29 @@ impl<'a> Sorter<'a> {
     }
 
     /// Returns the batch if it can be written now.
-    pub fn add(&mut self, mut batch: Batch, is_last: bool) -> Result<Option<Batch>, SortError> {
-        if !self.layout.sorts() {
+    pub fn add(&mut self, batch: Batch) -> Result<Option<Batch>, SortError> {
+        self.take(batch, false)
+    }
+
+    /// The same for a batch that no other follows.
+    pub fn add_last(&mut self, batch: Batch) -> Result<Option<Batch>, SortError> {
+        self.take(batch, true)
+    }
+
+    fn take(&mut self, mut batch: Batch, is_last: bool) -> Result<Option<Batch>, SortError> {
+        let order = self.layout.order();
+        if !order.sorts() {
             return Ok(Some(batch));
         }
-        let was_sorted = batch.sort(self.layout.merges());
-        let follows = self.run_starts.is_empty() && batch.rows().next().is_none_or(|row| *row.key > *self.last_passed);
+        let was_sorted = batch.sort();
+        let is_past = |key: &[u8]| *key > *self.last_passed && !order.replaces(key, &self.last_passed);
+        let follows = self.run_starts.is_empty() && batch.rows().next().is_none_or(|row| is_past(row.key));
         if follows && is_last {
             return Ok(Some(batch));
         }
-        if follows && was_sorted && self.may_pass {
-            self.save(batch.rows().map(|row| Row { packed: &[], ..row }))?;
+        // With no key, a row of an earlier version could still come, and nothing would tell.
+        if follows && was_sorted && self.may_pass && !order.key.is_empty() {
+            self.save(batch.rows().map(|row| PackedRow { packed: &[], ..row }))?;
             self.last_passed = batch.rows().next_back().expect("a full batch").key.to_vec();
             return Ok(Some(batch));
         }
@@ -79,12 +91,12 @@ impl<'a> Sorter<'a> {
         Ok(None)
     }
 
-    fn save<'r>(&mut self, rows: impl Iterator<Item = Row<'r>>) -> io::Result<()> {
+    fn save<'r>(&mut self, rows: impl Iterator<Item = PackedRow<'r>>) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(BufWriter::with_capacity(WRITE_BYTES, tempfile::tempfile_in(self.folder)?)),
         };
-        for Row { key, packed } in rows {
+        for PackedRow { key, packed } in rows {
             let lengths = [key, packed].map(|part| (part.len() as u32).to_le_bytes());
             for part in [lengths.as_flattened(), key, packed] {
                 file.write_all(part)?;
@@ -101,8 +113,9 @@ impl<'a> Sorter<'a> {
             let bounds = [&[0], &self.run_starts[..], &[self.length]].concat();
             let buffer = (MERGE_BYTES / bounds.len()).clamp(4 << 10, 64 << 10);
             for (age, ends) in bounds.windows(2).enumerate() {
-                let reader = BufReader::with_capacity(buffer, Section { file: file.get_ref(), left: ends[0]..ends[1] });
-                let mut run = Box::new(Run { age, reader, key: Vec::new(), packed_length: 0 });
+                let reader =
+                    BufReader::with_capacity(buffer, FileSection { file: file.get_ref(), left: ends[0]..ends[1] });
+                let mut run = Box::new(SortedRun { age, reader, key: Vec::new(), packed_length: 0 });
                 if run.advance()? {
                     runs.push(run);
                 }
@@ -114,7 +127,7 @@ impl<'a> Sorter<'a> {
 
 pub struct Merge<'a> {
     layout: &'a Layout,
-    runs: BinaryHeap<Box<Run<'a>>>,
+    runs: BinaryHeap<Box<SortedRun<'a>>>,
     repeated: usize,
 }
 
@@ -125,6 +138,7 @@ impl Merge<'_> {
         }
         let mut batch = self.layout.batch();
         batch.repeated = std::mem::take(&mut self.repeated);
+        let order = self.layout.order();
         let (mut key, mut packed) = (Vec::new(), Vec::new());
         while !batch.is_full() {
             let Some(mut run) = self.runs.peek_mut() else { break };
@@ -137,12 +151,12 @@ impl Merge<'_> {
             } else {
                 PeekMut::pop(run);
             }
-            let comes_again = self.layout.merges() && self.runs.peek().is_some_and(|next| next.key == key);
+            let comes_again = self.runs.peek().is_some_and(|next| order.replaces(&next.key, &key));
             match (has_passed, comes_again) {
                 (true, true) => return Err(SortError::PassedTooSoon),
                 (true, false) => {}
                 (false, true) => batch.repeated += 1,
-                (false, false) => batch.push_row(Row { key: &key, packed: &packed }),
+                (false, false) => batch.push_row(PackedRow { key: &key, packed: &packed }),
             }
         }
         Ok(Some(batch))
@@ -150,15 +164,15 @@ impl Merge<'_> {
 }
 
 /// A run, read up to the key of its next row.
-struct Run<'a> {
+struct SortedRun<'a> {
     /// Its place in the file. The keys that passed through are run 0.
     age: usize,
-    reader: BufReader<Section<'a>>,
+    reader: BufReader<FileSection<'a>>,
     key: Vec<u8>,
     packed_length: usize,
 }
 
-impl Run<'_> {
+impl SortedRun<'_> {
     fn advance(&mut self) -> io::Result<bool> {
         if self.reader.buffer().is_empty() && self.reader.get_ref().left.is_empty() {
             return Ok(false);
@@ -174,32 +188,32 @@ impl Run<'_> {
 }
 
 /// Reversed, so that the top of the heap is the earliest row of the least key.
-impl Ord for Run<'_> {
+impl Ord for SortedRun<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
         (&other.key, other.age).cmp(&(&self.key, self.age))
     }
 }
 
-impl PartialOrd for Run<'_> {
+impl PartialOrd for SortedRun<'_> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Run<'_> {
+impl PartialEq for SortedRun<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.age == other.age
     }
 }
 
-impl Eq for Run<'_> {}
+impl Eq for SortedRun<'_> {}
 
-struct Section<'a> {
+struct FileSection<'a> {
     file: &'a File,
     left: Range<u64>,
 }
 
-impl Read for Section<'_> {
+impl Read for FileSection<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = (self.left.end - self.left.start).min(buffer.len() as u64) as usize;
         let read = self.file.read_at(&mut buffer[..wanted], self.left.start)?;

@@ -1,71 +1,62 @@
 //! A first look at an input: its columns, and what their cells could be.
 
-use crate::data::names::tidy;
+use super::pending::Pending;
+use crate::data::cell::DeclaredType;
 use crate::data::types::{ParseOptions, Profile};
-use crate::db::write::Table;
 use crate::formats::error::Result;
-use crate::sources::Pending;
 
 pub struct Survey {
+    /// What messages call the input.
+    pub name: String,
     pub headers: Vec<String>,
     /// One for each header.
     pub profiles: Vec<Profile>,
+    pub declared_types: Vec<Option<DeclaredType>>,
     /// The input has no record beyond those loaded before.
     pub is_empty: bool,
     /// Every record was seen.
     pub is_complete: bool,
+    /// The headers are the paths of JSON keys.
+    pub is_nested: bool,
     pub decimal_comma_likely: bool,
     pub remark: Option<String>,
-    is_nested: bool,
 }
 
 impl Survey {
-    /// Reads at most `limit` records.
+    /// Reads until it has seen `limit` records and a new one. Those loaded before count too, as they may show how
+    /// the input spells dates.
     pub fn of(pending: &Pending, options: &ParseOptions, limit: u64) -> Result<Self> {
-        let mut records = pending.input.open()?;
-        let mut profiles = Vec::new();
+        let mut reading = pending.open()?;
+        let (mut profiles, mut declared_types) = (Vec::new(), Vec::new());
         let mut scratch = String::new();
-        let mut seen = 0;
-        while seen < limit && records.advance()? {
-            seen += 1;
+        let (mut is_empty, mut is_complete) = (true, false);
+        while reading.seen < limit || is_empty {
+            if !reading.advance()? {
+                is_complete = true;
+                break;
+            }
+            is_empty &= !reading.is_new;
+            let records = &*reading.records;
+            declared_types
+                .extend((profiles.len()..records.columns().len()).map(|column| records.declared_type(column)));
             profiles.resize_with(records.columns().len(), Profile::default);
-            if records.flaw().is_none() {
+            if (reading.is_new || reading.seen <= limit) && reading.flaw().is_none() {
                 for (column, profile) in profiles.iter_mut().enumerate() {
                     profile.add(records.cell(column), options, &mut scratch);
                 }
             }
         }
+        let records = reading.records;
         Ok(Self {
+            name: pending.input.name().to_owned(),
             headers: records.columns()[..profiles.len()].to_vec(),
             profiles,
-            is_empty: seen < limit && seen <= pending.skip,
-            is_complete: seen < limit,
+            declared_types,
+            is_empty,
+            is_complete,
+            is_nested: records.is_nested(),
             decimal_comma_likely: records.decimal_comma_likely(),
             remark: records.remark(),
-            is_nested: records.is_nested(),
         })
-    }
-
-    /// An object that is null in every record empties the columns that the table has for its keys,
-    /// which an upsert would otherwise leave as they were. Returns whether there was one.
-    pub fn spread_null_objects(&mut self, table: &Table) -> bool {
-        let own: Vec<String> = self.headers.iter().map(|header| tidy(header)).collect();
-        let width = own.len();
-        for (column, name) in own.iter().enumerate().filter(|_| self.is_nested) {
-            if self.profiles[column].has_cells() || table.column(name).is_some_and(|stored| stored.kind.is_some()) {
-                continue;
-            }
-            let prefix = format!("{name}_");
-            for key in
-                table.columns.iter().filter(|stored| stored.name.starts_with(&prefix) && !own.contains(&stored.name))
-            {
-                if !self.headers.contains(&key.name) {
-                    self.headers[column].clear();
-                    self.headers.push(key.name.clone());
-                    self.profiles.push(Profile::default());
-                }
-            }
-        }
-        self.headers.len() > width
     }
 }

@@ -1,169 +1,95 @@
-//! A file, or the files that match a pattern. Each content loads once, and only when it is whole.
+//! A file, or the files that match a pattern. A file is offered only when it is whole.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::tally::Tally;
-use super::{Decoded, History, Input, Memo, Pending, Source};
+use super::{Input, Listing, SourceItem, SourceKind};
 use crate::base::StepError;
-use crate::db::write::Mode;
 use crate::formats::error::{Result, refuse, unreadable};
-use crate::formats::{Format, Stream};
+use crate::formats::{self, Format, Records, Stream};
 
 /// The endings that browsers, editors and upload tools give a file until it is whole.
 const UNFINISHED: [&str; 6] = ["tmp", "part", "partial", "filepart", "crdownload", "swp"];
+/// The most that a file waits beyond `settle` for ending in the middle of a line.
+const LONGEST_EXTRA_WAIT: Duration = Duration::from_secs(30);
 
-pub struct Files {
-    pattern: String,
-    ready: Vec<Found>,
-    /// The files that are still being written.
-    pub waiting: Vec<String>,
-    format: Arc<dyn Format>,
+/// Finds the files at `pattern`, relative to `dir`. One that changed less than `settle` ago is
+/// watched until it is that old, and left for a later load if it changes again.
+pub async fn list_files(dir: &Path, pattern: &str, settle: Duration, format: Arc<dyn Format>) -> Result<Listing> {
+    // An upload that pauses nearly always does so inside a line, where a number may be cut short.
+    let long_settle = settle + (settle * 9).min(LONGEST_EXTRA_WAIT);
+    let mut found = Vec::new();
+    let mut wait = Duration::ZERO;
+    for path in matching(dir, pattern)? {
+        let name = path.strip_prefix(dir).unwrap_or(&path).display().to_string();
+        let metadata = fs::metadata(&path).map_err(|error| unreadable(&name, error))?;
+        if !metadata.is_file() {
+            refuse!("{name} is not a file; for the files in a folder, write a pattern such as {name}/*.csv");
+        }
+        let age = metadata.modified().ok().and_then(|modified| modified.elapsed().ok()).unwrap_or_default();
+        let needs_longer = age < long_settle && ends_mid_line(&path, metadata.len()).unwrap_or(false);
+        wait = wait.max(if needs_longer { long_settle } else { settle }.saturating_sub(age));
+        found.push(FoundFile { path, name, stamp: stamp(&metadata), format: format.clone() });
+    }
+    tokio::time::sleep(wait).await;
+    let open = if settle.is_zero() { HashSet::new() } else { open_for_writing() };
+    let (ready, waiting): (Vec<_>, Vec<_>) = found.into_iter().partition(|file| {
+        fs::metadata(&file.path).is_ok_and(|now| stamp(&now) == file.stamp)
+            && fs::canonicalize(&file.path).is_ok_and(|path| !open.contains(&path))
+    });
+    let item = |file: FoundFile| SourceItem {
+        address: file.path.display().to_string(),
+        stamp: file.stamp.clone(),
+        input: Arc::new(file),
+    };
+    let waiting: Vec<_> = waiting.into_iter().map(|file| file.name).collect();
+    let notes = waiting.iter().map(|name| format!("{name} is still being written, and waits")).collect();
+    Ok(Listing { waiting, notes, ..Listing::new(SourceKind::Files, pattern, ready.into_iter().map(item).collect()) })
 }
 
-impl Files {
-    /// Finds the files at `pattern`, relative to `dir`. One that changed less than `settle` ago is
-    /// watched until it is that old, and left for a later load if it changes again.
-    pub async fn gather(dir: &Path, pattern: &str, settle: Duration, format: Arc<dyn Format>) -> Result<Self> {
-        let mut found = Vec::new();
-        let mut wait = Duration::ZERO;
-        for path in matching(dir, pattern)? {
-            let name = path.strip_prefix(dir).unwrap_or(&path).display().to_string();
-            let metadata = fs::metadata(&path).map_err(|error| unreadable(&name, error))?;
-            if !metadata.is_file() {
-                refuse!("{name} is not a file; for the files in a folder, write a pattern such as {name}/*.csv");
-            }
-            let age = metadata.modified().ok().and_then(|modified| modified.elapsed().ok());
-            wait = wait.max(settle.saturating_sub(age.unwrap_or_default()));
-            found.push(Found { path, name, stamp: stamp(&metadata), bytes: metadata.len() });
-        }
-        tokio::time::sleep(wait).await;
-        let open = if settle.is_zero() { HashSet::new() } else { open_for_writing() };
-        let (ready, waiting): (Vec<_>, Vec<_>) = found.into_iter().partition(|file| {
-            fs::metadata(&file.path).is_ok_and(|now| stamp(&now) == file.stamp)
-                && fs::canonicalize(&file.path).is_ok_and(|path| !open.contains(&path))
-        });
-        let waiting = waiting.into_iter().map(|file| file.name).collect();
-        Ok(Self { pattern: pattern.to_owned(), ready, waiting, format })
-    }
-
-    fn nothing_due(&self) -> StepError {
-        StepError::NoData(match (self.waiting.first(), self.ready.is_empty()) {
-            (Some(name), _) => format!("{name} is still being written"),
-            (None, true) => format!("no file matches {}", self.pattern),
-            (None, false) => format!("nothing new in {}", self.pattern),
-        })
-    }
+fn ends_mid_line(path: &Path, length: u64) -> io::Result<bool> {
+    let (file, mut start, mut last) = (File::open(path)?, [0; 5], [0]);
+    file.read_at(&mut start, 0)?;
+    file.read_exact_at(&mut last, length.saturating_sub(1))?;
+    Ok(!b"\n\r".contains(&last[0]) && !formats::shows_its_end(&start))
 }
 
-impl Source for Files {
-    fn pending(&self, history: &mut History) -> Result<Vec<Pending>> {
-        let (appends, replaces) = (history.mode == Mode::Append, history.mode == Mode::Replace);
-        if replaces && !self.waiting.is_empty() {
-            return Err(self.nothing_due());
-        }
-        let latest: HashMap<_, _> = history.memos.iter().map(|memo| (memo.path.as_str(), memo)).collect();
-        let loaded: HashMap<_, _> = history.memos.iter().map(|memo| (memo.digest.as_str(), memo)).collect();
-        let mut known: Vec<_> = history.memos.iter().filter(|_| appends).cloned().collect();
-        let mut contents: HashSet<_> = known.iter().map(|memo| memo.content.clone()).collect();
-        let mut digests = HashSet::new();
-        let mut pending = Vec::new();
-        for file in &self.ready {
-            let path = file.path.display().to_string();
-            let earlier = latest.get(path.as_str()).copied();
-            let digest = match earlier {
-                Some(memo) if memo.stamp == file.stamp => memo.digest.clone(),
-                _ => file.digest().map_err(|error| unreadable(&file.name, error))?,
-            };
-            let is_due = match (history.mode, earlier) {
-                (Mode::Replace, _) => true,
-                // Going back to an older version is a change too.
-                (Mode::Upsert, Some(memo)) => memo.digest != digest,
-                _ => !loaded.contains_key(digest.as_str()),
-            };
-            if !is_due || !digests.insert(digest.clone()) {
-                continue;
-            }
-            let input = Box::new(Decoded { stream: Box::new(file.clone()), format: self.format.clone() });
-            let stamp = file.stamp.clone();
-            let mut memo = Memo { path, digest, content: String::new(), stamp, bytes: file.bytes, records: 0 };
-            let mut skip = 0;
-            if appends || !history.has_key {
-                // Only a replace gets here with bytes that it has had.
-                let same = loaded.get(memo.digest.as_str());
-                let tally = same.is_none().then(|| Tally::of(&mut *input.open()?, &known)).transpose()?;
-                memo.content =
-                    tally.iter().map(|tally| &tally.content).chain(same.map(|same| &same.content)).cloned().collect();
-                if !memo.content.is_empty() && !contents.insert(memo.content.clone()) {
-                    // A mere copy's name stays free for other rows; that of a file saved again does not.
-                    memo.records =
-                        tally.filter(|_| earlier.is_some_and(|memo| memo.records > 0)).map_or(0, |tally| tally.records);
-                    history.copies.extend(appends.then_some(memo));
-                    continue;
-                }
-                if let Some(tally) = tally.filter(|_| appends) {
-                    skip = file.records_loaded(&tally, &known)?;
-                    known.push(Memo { records: tally.records, ..memo.clone() });
-                }
-            }
-            pending.push(Pending { input, skip, memo: Some(memo) });
-        }
-        let now = pending.iter().flat_map(|pending| &pending.memo).map(|memo| &memo.digest);
-        if pending.is_empty() || (replaces && now.eq(history.memos.iter().map(|memo| &memo.digest))) {
-            return Err(self.nothing_due());
-        }
-        Ok(pending)
-    }
-}
-
-#[derive(Clone)]
-struct Found {
+struct FoundFile {
     path: PathBuf,
     name: String,
     stamp: String,
-    bytes: u64,
+    format: Arc<dyn Format>,
 }
 
-impl Found {
-    fn digest(&self) -> io::Result<String> {
-        Ok(blake3::Hasher::new().update_reader(self.steady()?)?.finalize().to_string())
+impl Input for FoundFile {
+    fn name(&self) -> &str {
+        &self.name
     }
 
-    /// For an append: how many of its records came with the `known` files.
-    fn records_loaded(&self, tally: &Tally, known: &[Memo]) -> Result<u64> {
-        const REMEDY: &str = "so appending it could double rows; set a `key`, or mode = \"replace\"";
-        let (name, path) = (&self.name, self.path.display().to_string());
-        let earlier = known.iter().rfind(|memo| memo.path == path).filter(|memo| memo.records > 0);
-        let start = known.iter().filter(|memo| tally.begins_with(memo)).max_by_key(|memo| memo.records);
-        match (earlier, start) {
-            (None, None) => Ok(0),
-            (Some(earlier), Some(start)) if earlier.content == start.content => Ok(start.records),
-            // Log rotation packs a file that may have grown since it was loaded.
-            (None, Some(start)) if path.strip_suffix(".gz") == Some(&start.path) => Ok(start.records),
-            (Some(_), _) => {
-                refuse!("{name} was loaded before and has changed other than by new rows at its end, {REMEDY}")
-            }
-            (None, Some(start)) => refuse!("{name} begins with all of {}, {REMEDY}", start.path),
-        }
+    fn digest(&self) -> Result<String> {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(Stream::open(self)?).map_err(|error| unreadable(&self.name, error))?;
+        Ok(hasher.finalize().to_string())
     }
 
-    fn steady(&self) -> io::Result<UnchangedFileReader> {
-        Ok(UnchangedFileReader { file: File::open(&self.path)?, stamp: self.stamp.clone(), position: 0 })
+    fn open(&self) -> Result<Box<dyn Records>> {
+        self.format.decode(self)
     }
 }
 
-impl Stream for Found {
+impl Stream for FoundFile {
     fn name(&self) -> &str {
         &self.name
     }
 
     fn open(&self) -> Result<Box<dyn Read>> {
-        Ok(Box::new(self.steady().map_err(|error| unreadable(&self.name, error))?))
+        let file = File::open(&self.path).map_err(|error| unreadable(&self.name, error))?;
+        Ok(Box::new(UnchangedFileReader { file, stamp: self.stamp.clone(), position: 0 }))
     }
 
     fn path(&self) -> Option<&Path> {
@@ -192,9 +118,29 @@ impl Read for UnchangedFileReader {
 }
 
 /// The change time is in it because a copy can set the modification time back.
-fn stamp(file: &Metadata) -> String {
+pub(super) fn stamp(file: &Metadata) -> String {
     let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
     format!("{} {} {modified:?} {changed:?}", file.ino(), file.len())
+}
+
+/// Whether two stamps are of one file that has at most been moved, which sets only its change time.
+pub fn is_same_file(stamp: &str, other: &str) -> bool {
+    let [first, second] = [stamp, other].map(|stamp| stamp.rsplit_once(" (").map(|(lasting, _)| lasting));
+    first.is_some() && first == second
+}
+
+/// Puts `day9` before `day10`: each run of digits counts as one number.
+fn name_order(path: &Path) -> Vec<(usize, Vec<u8>)> {
+    let runs = path.as_os_str().as_encoded_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    let place = |run: &[u8]| match run[0] {
+        b'0'..=b'9' => {
+            let digits: Vec<u8> = run.iter().copied().skip_while(|&digit| digit == b'0').collect();
+            (usize::from(b'0'), [&[digits.len() as u8], &digits[..]].concat())
+        }
+        b'/' => (0, Vec::new()),
+        byte => (usize::from(byte), Vec::new()),
+    };
+    runs.map(place).collect()
 }
 
 /// In name order. A path with no wildcard is returned whether it exists or not.
@@ -217,6 +163,7 @@ fn matching(dir: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
             files.push(path);
         }
     }
+    files.sort_by_cached_key(|path| name_order(path));
     Ok(files)
 }
 

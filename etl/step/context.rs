@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 
+use super::sharing::TableSharing;
 use super::{ReportTable, StepEvent};
 use crate::base::message::Attachment;
 use crate::base::template::Template;
@@ -16,11 +17,6 @@ use crate::base::{Location, StepError};
 use crate::data::Value;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, Fence};
-
-/// A write may have changed its role or search path, and the receipt must go where it will be looked for.
-/// Deferred triggers fire first, so that they still see the write's own settings.
-const RESTORE_POSTGRES_SESSION: &str =
-    "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT";
 
 /// The values of a run. They are fixed when it starts, and the same when it is resumed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +39,7 @@ pub struct AttemptSetup {
     pub timeout: Duration,
     pub data_dir: PathBuf,
     pub database: Location,
+    pub sharing: TableSharing,
 }
 
 /// The surroundings of one attempt. The working directory is the config file's folder.
@@ -145,9 +142,8 @@ impl Context {
             }
             None => {
                 let written = write(&mut database).await?;
-                if database.is_postgres() {
-                    database.batch(RESTORE_POSTGRES_SESSION).await?;
-                }
+                // The receipt must go where it will be looked for.
+                database.restore_session().await?;
                 receipt.commit(&mut database, &written).await?;
                 written
             }

@@ -3,6 +3,7 @@
 mod context;
 pub mod pipeline;
 mod report;
+pub(crate) mod sharing;
 
 use std::collections::BTreeMap;
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Registry;
+use super::sharing::TableSharing;
 use crate::base::message::Message;
 use crate::base::schedule::{self, Schedule};
 use crate::base::zone::Zone;
@@ -118,6 +119,8 @@ pub struct StepDefinition {
     /// The channels that get its tables and files in place of the pipeline's. Empty for most steps.
     #[serde(default)]
     pub send_to: Vec<String>,
+    #[serde(default)]
+    pub sharing: TableSharing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -186,10 +189,20 @@ impl Project {
         })?;
         // Of two pipelines with one name, neither is known to be the one that was meant.
         project.pipelines.retain(|pipeline| project.broken.iter().all(|broken| !broken.is_called(&pipeline.name)));
+        project.find_shared_tables();
         match project.mistakes() {
             Some(mistakes) if project.pipelines.is_empty() && project.settings.app_tables.is_empty() => Err(mistakes),
             _ => Ok(project),
         }
+    }
+
+    fn find_shared_tables(&mut self) {
+        let steps = self.pipelines.iter().flat_map(|pipeline| &pipeline.steps);
+        let writers: Vec<_> =
+            steps.clone().filter(|step| step.keys.contains_key("into")).map(|step| (&*step.name, &step.keys)).collect();
+        let sharing: Vec<_> = steps.map(|step| TableSharing::of((&step.name, &step.keys), &writers)).collect();
+        let steps = self.pipelines.iter_mut().flat_map(|pipeline| &mut Rc::make_mut(pipeline).steps);
+        steps.zip(sharing).for_each(|(step, sharing)| step.sharing = sharing);
     }
 
     /// What is wrong with the broken pipelines, a line for each of the first few.
@@ -351,6 +364,7 @@ impl StepDefinition {
         Ok(Self {
             name,
             keys: keys_of_kind,
+            sharing: TableSharing::default(),
             needs,
             timeout,
             retries: retries.unwrap_or(step.default_retries()),

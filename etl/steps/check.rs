@@ -8,7 +8,7 @@ use super::report;
 use super::sql::{self, Sql};
 use crate::base::{StepError, clock, text, time};
 use crate::config::{KeyError, Keys, declare_keys};
-use crate::data::Value;
+use crate::data::{TableName, Value};
 use crate::db::{self, Database};
 use crate::step::{Context, Step, StepKind};
 
@@ -25,7 +25,7 @@ declare_keys! {
         /// It may not have fewer rows than at the last run
         never_shrinks: bool = false;
         /// Its newest row must be recent
-        fresh: Option<fresh_key::Table>;
+        fresh: Option<fresh_key::InlineTable>;
         /// A violation is a warning, and the run goes on
         warn: bool = false;
     }
@@ -58,7 +58,7 @@ enum Test {
 }
 
 struct TableCheck {
-    table: String,
+    table: TableName,
     min_rows: u64,
     max_rows: Option<u64>,
     never_shrinks: bool,
@@ -77,7 +77,7 @@ type Violation = Result<Option<String>, StepError>;
 fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     let test = match (Sql::optional(keys)?, keys.get(key::table)?) {
         (Some(sql), None) => Test::Query(sql.single(keys)?),
-        (None, Some(table)) => Test::Table(TableCheck::read(keys, table)?),
+        (None, Some(table)) => Test::Table(TableCheck::read(keys, TableName::parse(&table))?),
         (Some(_), Some(_)) => return Err(keys.error(key::table.name, "cannot stand beside SQL; make two steps")),
         (None, None) => return Err(keys.missing(key::table.name)),
     };
@@ -115,7 +115,7 @@ async fn check_query(sql: &Sql, context: &Context) -> Violation {
 }
 
 impl TableCheck {
-    fn read(keys: &mut Keys, table: String) -> Result<Self, KeyError> {
+    fn read(keys: &mut Keys, table: TableName) -> Result<Self, KeyError> {
         let max_rows = keys.get(key::max_rows)?;
         // An empty table fails, unless the check is about an upper limit.
         let min_rows = keys.get(key::min_rows)?.unwrap_or(if max_rows.is_none() { 1 } else { 0 });
@@ -131,8 +131,7 @@ impl TableCheck {
     async fn run(&self, context: &Context) -> Violation {
         let mut database = context.database().await?;
         database.begin_read_only().await?;
-        let count = database.scalar(&format!("SELECT count(*) FROM {}", db::quote_table(&self.table)), &[]).await?;
-        let rows = count.as_integer().unwrap_or(0) as u64;
+        let rows = database.count_rows(&self.table).await?;
         context.set_rows(rows);
         let has = format!("{} has {}", self.table, text::count(rows, "row"));
         if let Some(before) = context.setup().previous_rows
@@ -165,10 +164,15 @@ impl Fresh {
         })
     }
 
+    /// A column's name is quoted, or ignores letter case, as a table's does.
+    fn column_sql(&self) -> String {
+        TableName::parse(&self.column).sql()
+    }
+
     /// One fresh row is enough, so the table's first rows are tried before all of them are read.
-    async fn check(&self, table: &str, database: &mut Database, context: &Context) -> Violation {
-        let column = db::quote_table(&self.column);
-        let whole = db::quote_table(table);
+    async fn check(&self, table: &TableName, database: &mut Database, context: &Context) -> Violation {
+        let column = self.column_sql();
+        let whole = table.sql();
         let start = format!("(SELECT t.{column} FROM {whole} t LIMIT {FIRST_LOOK_ROWS})");
         match self.judge(table, self.newest(&start, database, context).await?, context) {
             Ok(None) => Ok(None),
@@ -178,27 +182,23 @@ impl Fresh {
 
     async fn newest(&self, rows: &str, database: &mut Database, context: &Context) -> db::Result<Value> {
         // With the alias, SQLite cannot take a misspelt column for a string.
-        let sql = format!("SELECT CAST(max(t.{}) AS TEXT) FROM {rows} t", db::quote_table(&self.column));
+        let sql = format!("SELECT CAST(max(t.{}) AS TEXT) FROM {rows} t", self.column_sql());
         let mut newest = database.scalar(&sql, &[]).await?;
         // One stray 9999-12-31 must not keep a table fresh for ever.
         let horizon = (clock::now().date_naive().max(context.run_date()) + chrono::Days::new(2)).to_string();
         if newest.as_text().is_some_and(|text| time::parse_iso(text).is_some() && *text >= *horizon) {
-            let earlier = format!("{sql} WHERE CAST(t.{} AS TEXT) < $1", db::quote_table(&self.column));
+            let earlier = format!("{sql} WHERE CAST(t.{} AS TEXT) < $1", self.column_sql());
             newest = database.scalar(&earlier, &[horizon.into()]).await?;
         }
-        if database.is_postgres()
-            && newest.as_text().is_some_and(|text| NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").is_ok())
-        {
-            // A time with no zone is UTC, unless SQL wrote it in the session's zone. The older reading is the safe one.
-            let older =
-                "SELECT CAST(least($1::text::timestamp, $1::text::timestamp::timestamptz AT TIME ZONE 'UTC') AS TEXT)";
-            newest = database.scalar(older, &[newest]).await?;
+        if newest.as_text().is_some_and(|text| NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").is_ok()) {
+            // Taking it for older than it is can only raise an alarm, and never hide one.
+            newest = database.earlier_reading(newest).await?;
         }
         Ok(newest)
     }
 
     /// Ages count from the run's slot, so a late or repeated run gives the same answer.
-    fn judge(&self, table: &str, newest: Value, context: &Context) -> Violation {
+    fn judge(&self, table: &TableName, newest: Value, context: &Context) -> Violation {
         let name = format!("{table}.{}", self.column);
         let Value::Text(newest) = newest else {
             return Ok(Some(format!("{name} has no value up to today")));

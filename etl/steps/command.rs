@@ -58,7 +58,7 @@ impl CommandLine {
         if script.trim().is_empty() {
             return Err("is empty; write a command".to_owned());
         }
-        if let Some(name) = template::first_known_placeholder(&script) {
+        if let Some(name) = template::first_known_placeholder(&script, &[]) {
             let variable = name.strip_prefix("env.").map_or_else(|| variable_for(name), str::to_owned);
             return Err(format!("a shell could take {{{{ {name} }}}} for code; write \"${variable}\" instead"));
         }

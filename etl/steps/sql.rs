@@ -11,6 +11,9 @@ use crate::step::{Context, Step, StepKind};
 
 pub const KIND: StepKind = StepKind { name: "sql", build, keys: &[key::ALL] };
 
+const ONLY_READS: &str = "only selects rows, which a `sql` step throws away; to send them use kind = \"report\", \
+                          to test them kind = \"check\", and to keep them CREATE TABLE … AS SELECT";
+
 declare_keys! {
     pub(super) mod key {
         /// SQL, which may use :run_date and the like
@@ -50,11 +53,12 @@ impl Sql {
     pub fn single(self, keys: &Keys) -> Result<Self, KeyError> {
         match self.script.0.len() {
             1 => Ok(self),
-            count => Err(keys.error(
-                if self.file.is_some() { key::file.name } else { key::sql.name },
-                format!("has {count} statements; give each its own step"),
-            )),
+            count => Err(keys.error(self.key_name(), format!("has {count} statements; give each its own step"))),
         }
+    }
+
+    fn key_name(&self) -> &'static str {
+        if self.file.is_some() { key::file.name } else { key::sql.name }
     }
 
     /// Runs the query where it can change nothing. Keeps the first `limit` rows, and shows `each` them all.
@@ -80,7 +84,7 @@ impl Sql {
         Ok(self.run_statement(statement, database, context, 0, |_, _| {}).await?.changed)
     }
 
-    /// An error is given the statement's file and line.
+    /// An error is given its file and line.
     async fn run_statement(
         &self,
         statement: &Statement,
@@ -90,10 +94,10 @@ impl Sql {
         each: impl FnMut(&[String], &[Value]) + Send,
     ) -> Result<QueryResult, StepError> {
         let rows = database.run(statement, &|name| context.value(name), limit, each).await;
-        Ok(rows.map_err(|error| match &self.file {
-            Some(file) => error.during(format_args!("{}:{}", file.display(), statement.line)),
-            None if self.script.0.len() > 1 => error.during(format_args!("line {}", statement.line)),
-            None => error,
+        Ok(rows.map_err(|error| match (&self.file, statement.line + error.lines_down()) {
+            (Some(file), line) => error.during(format_args!("{}:{line}", file.display())),
+            (None, line) if line > 1 || self.script.0.len() > 1 => error.during(format_args!("line {line}")),
+            (None, _) => error,
         })?)
     }
 }
@@ -105,16 +109,21 @@ fn read_file(dir: &Path, file: &Path) -> Result<Script, String> {
     parse(&text).map_err(|cause| format!("{name}, {cause}"))
 }
 
-fn parse(text: &str) -> Result<Script, String> {
-    if let Some(name) = template::first_known_placeholder(text) {
-        let advice = if RUN_NAMES.contains(&name) {
+/// Parses SQL that may use the parameters `names`, and no placeholder.
+pub fn parse_with(text: &str, names: &[&str]) -> Result<Script, String> {
+    if let Some(name) = template::first_known_placeholder(text, names) {
+        let advice = if names.contains(&name) {
             format!("write :{name}, without quotes")
         } else {
             "load the value into a table".into()
         };
         return Err(format!("{{{{ {name} }}}} is not filled in inside SQL; {advice}"));
     }
-    let mut script = Script::parse(text, &RUN_NAMES)?;
+    Script::parse(text, names)
+}
+
+fn parse(text: &str) -> Result<Script, String> {
+    let mut script = parse_with(text, &RUN_NAMES)?;
     // A script that wraps itself in a transaction asks for what it gets anyway.
     if let [first, .., last] = script.0.as_slice()
         && matches!((first.verb(), last.verb()), ("begin" | "start", "commit" | "end"))
@@ -134,7 +143,11 @@ fn parse(text: &str) -> Result<Script, String> {
 }
 
 fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
-    Ok(Box::new(Sql::required(keys)?))
+    let sql = Sql::required(keys)?;
+    if sql.script.0.iter().all(|statement| statement.is_query() && !statement.may_call_procedure()) {
+        return Err(keys.error(sql.key_name(), ONLY_READS));
+    }
+    Ok(Box::new(sql))
 }
 
 #[async_trait::async_trait]
@@ -147,6 +160,9 @@ impl Step for Sql {
             return self.execute(only, &mut context.database().await?, context).await.map(drop);
         }
         let run_script = async |database: &mut Database| {
+            if !database.dialect().has_procedures() && self.script.0.iter().all(Statement::is_query) {
+                return Err(StepError::Abort(format!("the SQL {ONLY_READS}")));
+            }
             let mut changed = 0;
             for statement in &self.script.0 {
                 changed += self.execute(statement, database, context).await?;

@@ -25,21 +25,6 @@ const LAYERS: [&str; 14] = [
     "apps",
 ];
 
-/// The circles that the loader still has, each in alphabetical order. Untangle one, and take it off.
-const LOADER_CIRCLES: &[&[&str]] = &[
-    &["data/types/profile.rs", "data/types/reader.rs"],
-    &["db/write/postgres.rs", "db/write/sift.rs"],
-    &["formats/compression.rs", "formats/detect.rs", "formats/parquet.rs", "formats/xlsx.rs"],
-    &["formats/csv/dialect.rs", "formats/csv/grid.rs", "formats/csv/split.rs", "formats/csv/trailer.rs"],
-    &["sources/chain.rs", "sources/cursor.rs"],
-];
-
-fn is_loader(file: &str) -> bool {
-    let folders = ["data/", "db/write/", "formats/", "sources/", "load/", "steps/load/"];
-    let others = ["data/value.rs", "formats/chart.rs", "formats/csv/writer.rs"];
-    folders.iter().any(|folder| file.starts_with(folder)) && !others.contains(&file)
-}
-
 fn etld() -> Source {
     let root = repository().join("etl");
     let paths = glob::glob(&format!("{}/**/*.rs", glob::Pattern::escape(root.to_str().unwrap()))).unwrap();
@@ -87,23 +72,15 @@ fn every_file_is_in_one_of_the_layers() {
 /// A file may use what the `mod.rs` of its own folder, or of a folder around that, defines.
 #[test]
 fn no_files_use_each_other_in_a_circle() {
-    let source = etld();
-    let mut circles = source.circles();
-    let mut violations = Vec::new();
-    for known in LOADER_CIRCLES {
-        assert!(known.iter().all(|file| is_loader(file)), "{known:?} is not all in the loader");
-        if circles.remove(*known).is_none() {
-            violations.push(format!("{known:?} is listed, but is gone or has changed; update LOADER_CIRCLES"));
-        }
-    }
-    violations.extend(circles.iter().map(|(files, uses)| format!("{files:?} is a circle:\n  {}", uses.join("\n  "))));
-    assert_none(violations);
+    assert_none(
+        etld().circles().iter().map(|(files, uses)| format!("{files:?} is a circle:\n  {}", uses.join("\n  "))),
+    );
 }
 
 #[test]
 fn only_apps_and_lib_name_an_application() {
     let names_one = |token: &str| {
-        let of_sqlite = ["journal_mode", "journal_size_limit", "safe journal"];
+        let of_sqlite = ["journal_mode", "journal_size_limit", "safe journal", "\"-journal\""];
         let text = of_sqlite.iter().fold(token.to_lowercase(), |text, phrase| text.replace(phrase, ""));
         // A chart has bars too, so that word counts only as a kind's name in a string, or in a type's name.
         ["journal", "equities", "yahoo", "alpaca", "\"bars\"", "\"bars\\\"", "`bars`"]
@@ -126,10 +103,10 @@ fn the_applications_do_not_use_each_other() {
 }
 
 #[test]
-fn outside_the_loader_no_type_name_is_defined_twice() {
+fn no_type_name_is_defined_twice() {
     let source = etld();
     let mut definitions: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (path, file) in source.0.iter().filter(|(path, _)| !is_loader(path)) {
+    for (path, file) in &source.0 {
         for name in file.types.iter().filter(|name| *name != "Result") {
             definitions.entry(name).or_default().push(path);
         }

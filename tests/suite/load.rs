@@ -3,7 +3,8 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use crate::support::{Backend, Sandbox, assert_contains};
+use crate::support::config::step;
+use crate::support::{Backend, Sandbox, assert_contains, assert_lacks};
 
 pub fn config(from: &str, settings: &str) -> String {
     let settle = if settings.contains("settle") { "" } else { "settle = '0s'" };
@@ -32,8 +33,33 @@ pub fn fails(sandbox: &Sandbox, name: &str, contents: impl AsRef<[u8]>) -> Strin
     ends(sandbox, "failed")
 }
 
+/// A `load` step into the table `t`.
+pub fn load_step(name: &str, from: &str, settings: &str) -> String {
+    let settle = if from.contains(':') { "" } else { "settle = '0s'" };
+    step(name, "load", &format!("from = \"{from}\"\ninto = 't'\nretries = 0\n{settle}\n{settings}"))
+}
+
+/// Runs, and returns the summary of a run that neither failed nor warned.
 #[track_caller]
-fn ends(sandbox: &Sandbox, status: &str) -> String {
+pub fn runs_clean(sandbox: &Sandbox) -> String {
+    let summary = sandbox.etld(&["run"]).expect_code(0).stdout;
+    assert_lacks(&summary, "⚠️");
+    summary
+}
+
+/// Runs, and expects a warning with `words` in it.
+#[track_caller]
+pub fn runs_with_warning(sandbox: &Sandbox, words: &str) -> String {
+    let summary = sandbox.etld(&["run"]).expect_code(0).stdout;
+    assert!(
+        summary.lines().any(|line| line.contains("⚠️") && line.contains(words)),
+        "no warning {words:?} in:\n{summary}"
+    );
+    summary
+}
+
+#[track_caller]
+pub fn ends(sandbox: &Sandbox, status: &str) -> String {
     let run = sandbox.run();
     assert_eq!(run.step("load").status, status, "{run:#?}");
     run.step("load").message().to_owned()

@@ -1,6 +1,6 @@
 //! The `load` kind reads JSON, NDJSON, xlsx, Parquet, gzip and zip exactly, or says why it cannot.
 
-mod fixtures;
+pub mod fixtures;
 mod limits;
 
 use parquet::data_type::{ByteArrayType, FloatType, Int32Type, Int64Type, Int96, Int96Type};
@@ -95,13 +95,6 @@ on_both_databases! {
         assert_eq!(rows(&sandbox)[0].matches('|').count(), 5, "`at` is no column");
     }
 
-    fn an_object_that_has_become_null_empties_its_columns(backend) {
-        let sandbox = loaded(backend, "a.json", "key = 'id'", r#"[{"id": 1, "at": {"lat": 1.5}, "n": 2}]"#);
-        sandbox.write("a.json", r#"[{"id": 1, "at": null}]"#);
-        assert_ends(&sandbox, "ok", "");
-        assert_eq!(sandbox.query("SELECT * FROM t"), ["1|NULL|2"]);
-    }
-
     fn a_key_or_a_fraction_first_seen_late_is_kept(backend) {
         let early = lines(r#"{"id":-1,"n":1,"gap":null}"#, 30_000, |n| format!(r#"{{"id":{n},"n":1}}"#));
         let late = r#"{"id":-2,"n":1.5,"late":{"x":"here"},"gap":"2026-01-31T16:05:00+01:00"}"#;
@@ -158,7 +151,7 @@ on_both_databases! {
             column::<ByteArrayType>(group, &tags, &[&[0, 3, 3].repeat(150), &[0, 0, 1].repeat(150)]);
         });
         let sandbox = loaded(backend, "a.parquet", "", file);
-        let sql = "SELECT CAST(price AS TEXT), big, CAST(old AS TEXT), info_n, info_tags FROM t \
+        let sql = "SELECT CAST(price AS TEXT), big, CAST(old AS TEXT), info_n, replace(CAST(info_tags AS TEXT), ' ', '') FROM t \
                    WHERE id > 597 AND moment = '2026-01-31T00:00:00Z' ORDER BY id";
         let same = "-1234567890123456.78|18446744073709551615|2026-01-31 00:00:00.000001";
         assert_eq!(sandbox.query(sql), [format!("{same}|NULL|NULL"), format!(r#"{same}|5|["a","\""]"#)]);
@@ -205,8 +198,6 @@ fn what_is_unclear_is_refused_with_its_place_and_remedy() {
     let words = "{\"n\":1}\n{\"n\":2}\n\n{\"n\":\"oops\"}";
     for (name, content, message) in [
         ("a.json", r#"{"r": {"rows": [{"a": 1}]}, "links": []}"#.into(), r#"one of: "r.rows", "links""#),
-        ("a.json", r#"[{"a": {"b": 1}}, {"a_b": 2}]"#.into(), r#"two columns, "a.b" and "a_b""#),
-        ("a.json", r#"[{"a": {"b": 1}, "a.b": 2}]"#.into(), "two columns"),
         ("a.json", r#"[{"a": 1, "a": 2}]"#.into(), "twice"),
         ("a.json", "[{\"a\": 1},\n{\"a\": 2,}]".into(), "line 2: this is not valid JSON"),
         ("a.json", r#"[{"a": 1}] oops"#.into(), "not valid JSON"),

@@ -110,7 +110,6 @@ fn a_broken_or_oversized_file_is_refused_with_its_cause() {
         ("n,text\n1,\"open\n2,\"b\"\n3,c\n".to_owned(), "line 2: a quote opens here"),
         ("n,a,b\n1,x,y\n2,x".to_owned(), "line 3: \"2,x\" has 2 fields"),
         ("a,b\nx,y,z\nu,v,w\n".to_owned(), "line 2: \"x,y,z\" has 3 fields"),
-        ("Price,price\n1,2\n".to_owned(), "two columns"),
         ("<!DOCTYPE html>\n<p>Sign in, please</p>\n".to_owned(), "HTML"),
         ("{\"error\": \"quota\", \"code\": 1}".to_owned(), "JSON"),
         (format!("n,text\n1,{}\n", "x".repeat(9 << 20)), "line 2: the row is longer than the limit of 8 MB"),

@@ -3,7 +3,6 @@
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -11,187 +10,44 @@ use crate::support::config::{daily, step};
 use crate::support::http::{Reply, Request, Server};
 use crate::support::{Backend, Sandbox, assert_contains, assert_lacks};
 
-fn project(backend: Backend, url: &str, keys: &str) -> Sandbox {
+pub fn project(backend: Backend, url: &str, keys: &str) -> Sandbox {
     Sandbox::on(backend, &daily(&step("load", "load", &format!("from = '{url}'\ninto = 't'\nretries = 0\n{keys}"))))
 }
 
-fn api(handler: impl Fn(&Request) -> Value + Send + Sync + 'static) -> Server {
+pub fn api(handler: impl Fn(&Request) -> Value + Send + Sync + 'static) -> Server {
     Server::start(move |request| Reply::json(200, &handler(request)))
 }
 
 /// A server whose one reply the test replaces.
-fn changing(first: Value) -> (Server, impl Fn(Value)) {
+pub fn changing(first: Value) -> (Server, impl Fn(Value)) {
     let content = Arc::new(Mutex::new(first));
     let served = content.clone();
     (api(move |_| served.lock().unwrap().clone()), move |next| *content.lock().unwrap() = next)
 }
 
 /// Records with the ids from `first` on, two at most, out of five.
-fn two_from(first: u64) -> Vec<Value> {
+pub fn two_from(first: u64) -> Vec<Value> {
     (first..=5).take(2).map(|id| json!({"id": id})).collect()
 }
 
-fn number(request: &Request, name: &str) -> u64 {
+pub fn number(request: &Request, name: &str) -> u64 {
     request.param(name).map_or(0, |value| value.parse().unwrap())
 }
 
 #[track_caller]
-fn loads_five(server: &Server, keys: &str) {
+pub fn loads_five(server: &Server, keys: &str) {
     let sandbox = project(Backend::Sqlite, &format!("{}/items?size=2", server.url()), keys);
     sandbox.etld(&["run"]).expect_code(0);
     assert_eq!(sandbox.query("SELECT id FROM t ORDER BY id"), ["1", "2", "3", "4", "5"]);
 }
 
 #[track_caller]
-fn fails(server: &Server, keys: &str, cause: &str) {
+pub fn fails(server: &Server, keys: &str, cause: &str) {
     let sandbox = project(Backend::Sqlite, &server.url(), keys);
     let run = sandbox.run();
     assert_eq!(run.status, "failed", "{run:?}");
     assert_contains(run.step("load").message(), cause);
     assert!(!sandbox.database.tables().contains(&"t".to_owned()));
-}
-
-#[test]
-fn every_way_of_paging_reads_every_page() {
-    loads_five(&api(|request| json!(two_from(number(request, "p") * 2 - 1))), "paginate = { page = 'p' }");
-    loads_five(&api(|request| json!(two_from(number(request, "skip") + 1))), "paginate = { offset = 'skip' }");
-    loads_five(
-        &api(|request| json!(two_from(number(request, "after") + 1))),
-        "paginate = { after = 'id', param = 'after' }",
-    );
-    let by_link = Server::start(|request| {
-        let at = number(request, "at");
-        let next = if at < 4 { format!(", </items?at={}&x=a,b>; rel=\"next\"", at + 2) } else { String::new() };
-        Reply::json(200, &json!(two_from(at + 1))).header("Link", format!("</items>; rel=\"first\"{next}"))
-    });
-    loads_five(&by_link, "paginate = 'link'");
-    let envelope = |next: fn(u64) -> String| {
-        api(move |request| {
-            let at = request.param("at").map_or(0, |at| at.trim_end_matches("+/=").parse().unwrap());
-            json!({"data": two_from(at + 1), "meta": {"next": (at < 4).then(|| next(at + 2))}})
-        })
-    };
-    loads_five(&envelope(|at| format!("?at={at}")), "records = 'data'\npaginate = { next = 'meta.next' }");
-    loads_five(
-        &envelope(|at| format!("{at}+/=")),
-        "records = 'data'\npaginate = { cursor = 'meta.next', param = 'at' }",
-    );
-}
-
-#[test]
-fn a_post_carries_its_body_as_json_with_the_page_in_it() {
-    let server = api(|request| {
-        let body: Value = serde_json::from_slice(&request.body).unwrap();
-        assert_eq!((&*request.method, request.header("content-type")), ("POST", Some("application/json")));
-        assert_eq!(body["name"], "\"daily\"");
-        json!(two_from(body["paging"]["from"].as_u64().unwrap() + 1))
-    });
-    loads_five(
-        &server,
-        "body = { name = '\"{{ pipeline }}\"', paging = { from = 0 } }\npaginate = { offset = 'paging.from' }",
-    );
-}
-
-#[test]
-fn an_empty_page_with_a_next_link_is_not_the_end() {
-    let server = api(|request| match number(request, "page") {
-        0 | 1 => json!({"data": two_from(1), "next": "?page=2"}),
-        2 => json!({"data": [], "next": "?page=3"}),
-        _ => json!({"data": [{"id": 3}, {"id": 4}, {"id": 5}], "next": null}),
-    });
-    loads_five(&server, "records = 'data'\npaginate = { next = 'next' }");
-    loads_five(&server, "records = 'data'\npaginate = { page = 'page' }");
-}
-
-#[test]
-fn an_unfollowed_next_link_is_not_success() {
-    let pointing = api(|_| json!({"data": two_from(1), "links": {"next": "/more"}}));
-    fails(&pointing, "records = 'data'", "try paginate = { next = \"links.next\" }, or paginate = false");
-    fails(&pointing, "records = 'data'\npaginate = { next = 'link.next' }", "has more pages, going by links.next");
-    for (mut reply, sign) in [
-        (json!({"has_more": true}), "has_more"),
-        (json!({"total": 250, "page": 1}), "total"),
-        (json!({"orders": {"pageInfo": {"hasNextPage": true}}}), "orders.pageInfo.hasNextPage"),
-        (json!({"result": {"_links": {"next": {"href": "/p2"}}}}), "result._links.next.href"),
-        (json!({"done": false}), "done"),
-        (json!({"offset": "itr/rec"}), "offset"),
-    ] {
-        reply["data"] = two_from(1).into();
-        fails(&api(move |_| reply.clone()), "records = 'data'", &format!("going by {sign};"));
-    }
-    let misspelt = "records = 'data'\npaginate = { next = 'more.uri' }";
-    fails(&api(|_| json!({"data": two_from(1), "more": {"url": "/2"}})), misspelt, "going by more.url");
-    let whole = api(|_| json!({"data": two_from(1), "total": 2, "next_billing_date": "2027-01-01", "error": null}));
-    assert_eq!(project(Backend::Sqlite, &whole.url(), "records = 'data'").run().status, "ok");
-    fails(&Server::start(|_| Reply::text(200, "id\n1\n").header("Link", "</2>; rel=next")), "", "paginate = \"link\"");
-    assert_eq!(
-        project(Backend::Sqlite, &pointing.url(), "records = 'data'\npaginate = false").run().step("load").rows,
-        Some(2)
-    );
-}
-
-#[test]
-fn paging_that_goes_round_in_circles_is_refused() {
-    fails(&api(|_| json!(two_from(1))), "paginate = { page = 'ignored' }", "the same records again as page 2");
-    let circle = api(
-        |request| json!({"data": [{"id": number(request, "at")}], "next": format!("?at={}", 1 + number(request, "at") % 2)}),
-    );
-    fails(&circle, "records = 'data'\npaginate = { next = 'next' }", "leads back to a page that it gave already");
-}
-
-#[test]
-fn what_is_not_data_is_a_failure_even_with_status_200() {
-    fails(&Server::start(|_| Reply::new(200, "text/html", "<!DOCTYPE html><p>Sign in</p>")), "", "HTML");
-    fails(&api(|_| json!({"error": "quota exceeded", "data": []})), "records = 'data'", "quota exceeded");
-    fails(
-        &api(|_| json!({"data": [], "status": "REQUEST_DENIED", "error_message": "bad key"})),
-        "records = 'data'",
-        "bad key",
-    );
-    fails(
-        &api(|_| json!({"data": [], "status": {"error_code": 1002, "error_message": "no key"}})),
-        "records = 'data'",
-        "no key",
-    );
-    fails(&api(|_| json!({"message": "bad key"})), "records = 'data'", "data");
-    fails(&Server::start(|_| Reply::text(200, "")), "", "empty body");
-    fails(&Server::start(|_| Reply::text(403, "no such plan")), "", "answered 403 Forbidden: no such plan");
-    assert_eq!(project(Backend::Sqlite, &api(|_| json!([])).url(), "").run().status, "no_data");
-}
-
-#[test]
-fn a_download_that_is_cut_off_or_stalls_or_fails_on_a_later_page_loads_nothing() {
-    fails(
-        &Server::start(|_| Reply::text(200, "id\n1\n2\n3\n").cut_off_after(5)),
-        "",
-        "end of file before message length",
-    );
-    fails(&Server::start(|_| Reply::text(200, "id\n1\n2\n3\n").stall_after(5)), "read_timeout = '2s'", "timed out");
-    let second_fails =
-        Server::start(
-            |request| if number(request, "p") == 1 { Reply::text(200, "id\n1\n") } else { Reply::text(404, "") },
-        );
-    fails(&second_fails, "paginate = { page = 'p' }", "404");
-}
-
-#[test]
-fn retry_after_and_the_rate_cap_are_kept_to() {
-    let arrivals = Arc::new(Mutex::new(Vec::new()));
-    let noted = arrivals.clone();
-    let server = Server::start(move |request| {
-        let mut arrivals = noted.lock().unwrap();
-        arrivals.push(Instant::now());
-        match arrivals.len() {
-            1 => Reply::text(429, "").header("Retry-After", 1),
-            3 => Reply::text(502, ""),
-            _ => Reply::json(200, &json!(two_from(number(request, "skip") + 1))),
-        }
-    });
-    loads_five(&server, "paginate = { offset = 'skip' }\nrate = '4/s'");
-    let arrivals = arrivals.lock().unwrap();
-    assert!(arrivals[1] - arrivals[0] >= Duration::from_secs(1));
-    assert!(arrivals[5] - arrivals[0] >= Duration::from_secs(2));
-    fails(&Server::start(|_| Reply::text(503, "").header("Retry-After", 86_400)), "", "too long to wait");
 }
 
 #[test]
@@ -368,7 +224,7 @@ on_both_databases! {
         sandbox.etld(&load("in.csv", &["--dry-run", "--set", "date_order=dmy"])).expect_stdout("columns: id integer, day date");
         assert!(!sandbox.path("data").exists());
         sandbox.etld(&load("in.csv", &["--set", "date_order=dmy"])).expect_code(0).expect_stdout("t: 1 row (1 new)");
-        sandbox.etld(&load("in.csv", &[])).expect_code(0).expect_stdout("no data: nothing new");
+        sandbox.etld(&load("in.csv", &["--set", "date_order=dmy"])).expect_code(0).expect_stdout("no data: nothing new");
         sandbox.etld(&load("in.csv", &["--set", "dateorder=dmy"])).expect_code(2).expect_stderr("did you mean `date_order`?");
 
         let mut producer = std::process::Command::new("printf").arg("id,day\\n2,2026-03-04\\n").stdout(Stdio::piped()).spawn().unwrap();

@@ -20,7 +20,7 @@ mail = { type = "email", url = "smtp://a.invalid", from = "a@a.invalid", to = "b
 name = "all"
 step = [
   { name = "a", kind = "command", run = "true" },
-  { name = "a", kind = "sql", sql = "SELECT 1" },
+  { name = "a", kind = "sql", sql = "DELETE FROM t" },
   { name = "a", kind = "report", sql = "SELECT 1" },
   { name = "a", kind = "check", table = "t", fresh = { column = "c", within = "1d" } },
   { name = "a", kind = "bars", symbols = "A" },

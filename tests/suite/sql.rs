@@ -115,7 +115,7 @@ on_both_databases! {
 #[test]
 fn a_database_that_is_down_is_retried_and_its_password_is_not_shown() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let steps = sql("a", "sql", "SELECT 1") + "retry_delay = '1ms'";
+    let steps = sql("a", "sql", "DELETE FROM t") + "retry_delay = '1ms'";
     let sandbox = Sandbox::new(&format!("database = 'postgres://ana:s3cret-word@{closed}/db'\n{}", daily(&steps)));
     let output = sandbox
         .etld(&["run"])

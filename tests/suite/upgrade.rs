@@ -6,6 +6,7 @@
 
 mod configs;
 mod installation;
+mod load_state;
 mod migration;
 
 use std::fs;

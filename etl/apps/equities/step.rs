@@ -12,6 +12,7 @@ use super::{Alpaca, BarsUpdate, Provider, StoredCounts, Yahoo};
 use crate::base::{StepError, text};
 use crate::config::values::{EnvText, Rate, Words};
 use crate::config::{self, KeyError, Keys, choice_type, declare_keys};
+use crate::data::TableName;
 use crate::step::{Context, Step, StepKind};
 
 pub const KIND: StepKind = StepKind { name: "bars", build, keys: &[key::ALL] };
@@ -52,7 +53,7 @@ enum ProviderName {
 struct Bars {
     provider: Arc<dyn Provider>,
     symbols: Vec<String>,
-    table: String,
+    table: TableName,
     start: Option<NaiveDate>,
     gap: Duration,
 }
@@ -81,7 +82,7 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     let start = keys.get(key::start)?.map(|date| {
         date.0.parse().map_err(|_| keys.error(key::start.name, "is not a date; write one like \"2020-01-31\""))
     });
-    let table = keys.get(key::into)?;
+    let table = TableName::parse(&keys.get(key::into)?);
     Ok(Box::new(Bars {
         provider,
         symbols,

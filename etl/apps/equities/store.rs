@@ -6,11 +6,10 @@ use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use super::Bar;
-use crate::data::Value;
 use crate::data::cell::{Cell, Type};
+use crate::data::{TableName, Value};
 use crate::db::receipts::Receipt;
-use crate::db::write::{Field, Layout, Mode, Target, Writer, Written};
-use crate::db::{Database, Result, quote_table};
+use crate::db::{Database, Field, Layout, Mode, Result, Target, Writer, Written};
 
 const BAR_COLUMNS: [(&str, Type); 8] = [
     ("symbol", Type::Text),
@@ -73,7 +72,7 @@ impl StoredCounts {
 
 pub struct Store<'a> {
     pub database: &'a mut Database,
-    pub table: &'a str,
+    pub table: &'a TableName,
     /// `pipeline/step`. Several steps can share a table, and each drops only its own symbols from the list.
     pub owner: Value,
 }
@@ -84,7 +83,7 @@ impl Store<'_> {
         let mut known = symbols.iter().map(|symbol| (symbol.clone(), KnownSymbol::default())).collect();
         self.update_symbol_list(&mut known).await?;
         if self.database.has_table(self.table).await? {
-            let first = format!("SELECT CAST(min(date) AS TEXT) FROM {} WHERE symbol = $1", quote_table(self.table));
+            let first = format!("SELECT CAST(min(date) AS TEXT) FROM {} WHERE symbol = $1", self.table.sql());
             for (symbol, known) in &mut known {
                 known.recent = self.bars(symbol, RECENT_BARS).await?;
                 if known.history_from.is_none() && !known.recent.is_empty() {
@@ -118,11 +117,11 @@ impl Store<'_> {
     }
 
     fn symbols_table(&self) -> String {
-        quote_table(&format!("{}_symbols", self.table))
+        self.table.with_suffix("_symbols").sql()
     }
 
     pub async fn has_bar_on(&mut self, symbols: &[String], date: NaiveDate) -> Result<bool> {
-        let sql = format!("SELECT 1 FROM {} WHERE symbol = $1 AND date = $2", quote_table(self.table));
+        let sql = format!("SELECT 1 FROM {} WHERE symbol = $1 AND date = $2", self.table.sql());
         for symbol in symbols {
             if self.database.scalar(&sql, &[symbol.into(), date.into()]).await? != Value::Null {
                 return Ok(true);
@@ -136,7 +135,7 @@ impl Store<'_> {
         if let Some(earlier) = receipt.begin(self.database).await? {
             return Ok(earlier);
         }
-        self.database.lock(&format!("load {}", quote_table(self.table))).await?;
+        self.database.lock(&format!("load {}", self.table.sql())).await?;
         for update in updates.iter_mut().filter(|update| update.is_refresh) {
             let stored = self.bars(&update.symbol, u32::MAX).await?;
             update.bars.extend(carried_over(&stored, &update.bars));
@@ -162,13 +161,10 @@ impl Store<'_> {
     }
 
     async fn upsert_bars(&mut self, updates: &[SymbolUpdate]) -> Result<Written> {
-        let fields = BAR_COLUMNS.map(|(name, kind)| Field {
-            name: name.to_owned(),
-            kind: Some(kind),
-            has_inexact_equality: false,
-        });
+        let fields =
+            BAR_COLUMNS.map(|(name, kind)| Field { name: name.to_owned(), kind: Some(kind), ..Field::default() });
         let target =
-            Target { table: self.table.to_owned(), key: vec!["symbol".into(), "date".into()], mode: Mode::Upsert };
+            Target { table: self.table.clone(), key: vec!["symbol".into(), "date".into()], mode: Mode::Upsert };
         let mut batch = Layout::new(&target, fields.to_vec()).batch();
         for update in updates {
             for bar in &update.bars {
@@ -178,12 +174,12 @@ impl Store<'_> {
                     batch.push(Cell::Float(price));
                 }
                 batch.push(Cell::Integer(bar.volume));
-                batch.end_row();
+                batch.end_row(&[]);
             }
         }
-        let last_wins = true;
-        batch.sort(last_wins);
-        let mut writer = Writer::begin(self.database, &target, &fields).await?;
+        batch.sort();
+        let table = self.database.describe_table(self.table).await?;
+        let mut writer = Writer::begin(self.database, &table, &target, &fields).await?;
         writer.write(self.database, batch).await?;
         writer.finish(self.database).await
     }
@@ -211,7 +207,7 @@ impl Store<'_> {
     async fn bars(&mut self, symbol: &str, limit: u32) -> Result<Vec<Bar>> {
         let sql = format!(
             "SELECT date, open, high, low, close, adj_close, volume FROM {} WHERE symbol = $1 ORDER BY date DESC LIMIT $2",
-            quote_table(self.table)
+            self.table.sql()
         );
         let rows = self.database.query_columns(&sql, &[symbol.into(), limit.into()]).await?;
         let read = |[date, open, high, low, close, adj_close, volume]: &[Value; 7]| {

@@ -15,6 +15,7 @@ use super::store::{KnownSymbol, Store, StoredCounts, SymbolUpdate};
 use super::{Bar, Provider, ProviderError, Quotes};
 use crate::base::http::Fetcher;
 use crate::base::{StepError, text};
+use crate::data::TableName;
 use crate::db::Database;
 use crate::db::receipts::Receipt;
 
@@ -29,7 +30,7 @@ const MAX_FAILURES_IN_A_ROW: usize = 5;
 pub struct BarsUpdate {
     pub provider: Arc<dyn Provider>,
     pub symbols: Vec<String>,
-    pub table: String,
+    pub table: TableName,
     pub start: NaiveDate,
     /// The least time between two requests.
     pub gap: Duration,

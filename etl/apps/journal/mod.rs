@@ -23,6 +23,7 @@ pub use self::settings::CONFIG;
 pub use self::template::TEMPLATE;
 use crate::base::Location;
 use crate::base::clock::Timestamp;
+use crate::data::TableName;
 use crate::data::Value;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, DatabaseError, Result};
@@ -160,7 +161,7 @@ impl Journal {
     pub async fn open(location: &Location) -> Result<Self> {
         let mut database = Database::open(location, LOCK_TIMEOUT).await?;
         for (table, columns) in SCHEMA {
-            if !database.has_table(table).await? {
+            if !database.has_table(&TableName::parse(table)).await? {
                 database.begin().await?;
                 database.ensure_table(table, columns).await?;
                 database.commit().await?;

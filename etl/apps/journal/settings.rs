@@ -9,7 +9,7 @@ const TOKEN_VARIABLES: [&str; 2] = ["JOURNAL_BOT_TOKEN", "JOURNAL_BOT_TOKEN_FILE
 declare_keys! {
     mod top_level_key {
         /// Switches the health journal on
-        journal: Option<key::Table>;
+        journal: Option<key::InlineTable>;
     }
 }
 

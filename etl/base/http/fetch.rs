@@ -3,14 +3,14 @@
 
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, LOCATION, RETRY_AFTER};
 use reqwest::{Client, Method, Response, StatusCode};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use url::{Origin, Url};
 
 use super::{MAX_REDIRECTS, describe};
-use crate::base::{clock, redact, text};
+use crate::base::{clock, text};
 
 /// The pauses before a request is retried here. Failing the step instead would fetch every page again.
 const QUICK_RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
@@ -55,41 +55,27 @@ impl FetchError {
     pub fn broken(url: &Url, error: reqwest::Error) -> Self {
         Self { transient: !error.is_builder(), cause: format!("{}: {}", label(url), describe(error)) }
     }
-
-    /// For a reply whose status is not the wanted one. It quotes the start of the body.
-    pub async fn refused(mut response: Response) -> Self {
-        const QUOTED_BYTES: usize = 300;
-        let mut body = Vec::new();
-        while body.len() < QUOTED_BYTES + redact::LOOKAHEAD_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend(chunk);
-        }
-        let text = redact::scrub_start(&String::from_utf8_lossy(&body), QUOTED_BYTES)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let says = if text.is_empty() || text.starts_with('<') { String::new() } else { format!(": {text}") };
-        let status = response.status();
-        Self { cause: format!("{} answered {status}{says}", label(response.url())), transient: is_transient(status) }
-    }
 }
 
 impl Fetcher {
     /// Requests start at least `min_interval` apart, and fail after `read_timeout` with no byte.
     pub fn new(min_interval: Duration, read_timeout: Duration) -> Result<Self, FetchError> {
-        let client = super::builder().redirect(reqwest::redirect::Policy::none()).read_timeout(read_timeout).build();
-        let client = client.map_err(|error| FetchError { cause: describe(error), transient: false })?;
+        // `ReplyBody` unpacks gzip instead of reqwest.
+        let builder = super::builder().no_gzip().redirect(reqwest::redirect::Policy::none());
+        let client = builder
+            .read_timeout(read_timeout)
+            .build()
+            .map_err(|error| FetchError { cause: describe(error), transient: false })?;
         Ok(Self { client, min_interval, next_start: Mutex::new(Instant::now()) })
     }
 
-    /// The final reply, whatever its status.
+    /// The final reply, whatever its status. Its body may be packed, so read it through `ReplyBody` or `read_limited`.
     pub async fn send(&self, request: &Request) -> Result<Response, FetchError> {
         let mut retries = QUICK_RETRIES.into_iter();
         let mut waits = 0;
         loop {
             let reply = self.follow_redirects(request.clone()).await;
-            let asked = reply.as_ref().ok().filter(|response| is_transient(response.status())).and_then(retry_after);
+            let asked = reply.as_ref().ok().and_then(requested_pause);
             let pause = match (&reply, asked) {
                 (_, Some(wait)) if wait > LONGEST_WAIT => {
                     let cause = format!(
@@ -126,6 +112,7 @@ impl Fetcher {
         let refuse = |cause| Err(FetchError { cause, transient: false });
         for _ in 0..=MAX_REDIRECTS {
             let mut builder = self.client.request(request.method.clone(), request.url.clone());
+            builder = builder.header(ACCEPT_ENCODING, "gzip");
             if request.url.origin() == request.trusted {
                 if let Some((media_type, body)) = &request.body {
                     builder = builder.header(CONTENT_TYPE, *media_type).body(body.clone());
@@ -173,6 +160,42 @@ fn redirect_target(from: &Url, response: &Response) -> Option<Url> {
 
 fn is_transient(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+}
+
+/// Whether the same request may succeed later.
+pub(super) fn may_pass(response: &Response) -> bool {
+    is_transient(response.status()) || requested_pause(response).is_some()
+}
+
+/// How long a refusal asks the client to wait. Some servers, such as GitHub, report a rate limit as 403.
+fn requested_pause(response: &Response) -> Option<Duration> {
+    match response.status() {
+        StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS => {
+            retry_after(response).or_else(|| rate_limit_reset(response))
+        }
+        status if is_transient(status) => retry_after(response),
+        _ => None,
+    }
+}
+
+/// The time until a rate limit that is used up starts afresh.
+fn rate_limit_reset(response: &Response) -> Option<Duration> {
+    let number = |suffix: &str| -> Option<f64> {
+        let header = |prefix: &&str| response.headers().get(format!("{prefix}-{suffix}"));
+        ["x-ratelimit", "x-rate-limit", "ratelimit"].iter().find_map(header)?.to_str().ok()?.trim().parse().ok()
+    };
+    if number("remaining")? > 0.0 {
+        return None;
+    }
+    let now = clock::now().timestamp() as f64;
+    // Servers give a Unix time in milliseconds or in seconds, or else the seconds to wait.
+    let seconds = match number("reset")? {
+        time if time > 1e12 => time / 1000.0 - now,
+        time if time > 1e9 => time - now,
+        seconds => seconds,
+    };
+    // The server's clock may be behind this one, and asking again at once would use up the waits.
+    Duration::try_from_secs_f64(seconds.max(1.0)).ok()
 }
 
 /// `Retry-After` is a number of seconds or a date.

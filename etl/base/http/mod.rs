@@ -1,5 +1,6 @@
 //! The rules that every HTTP client in etld follows.
 
+mod body;
 mod fetch;
 pub mod proxy;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder};
 
+pub use body::{ReplyBody, read_limited};
 pub use fetch::{FetchError, Fetcher, Request, label, retry_after};
 
 use super::text;
@@ -38,17 +40,4 @@ pub fn builder() -> ClientBuilder {
 /// What went wrong, without the URL, which may hold a secret.
 pub fn describe(error: reqwest::Error) -> String {
     text::causes(&error.without_url())
-}
-
-/// A reply's body, for one that is small enough to hold.
-pub async fn read_limited(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, FetchError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| FetchError::broken(response.url(), error))? {
-        body.extend_from_slice(&chunk);
-        if body.len() > limit {
-            let cause = format!("{} sent more than the limit of {} MiB", label(response.url()), limit >> 20);
-            return Err(FetchError { cause, transient: false });
-        }
-    }
-    Ok(body)
 }

@@ -12,8 +12,8 @@ mod tests;
 mod typed;
 
 pub use number::DecimalMark;
-pub use profile::{FileLocale, Profile, family, infer, is_value};
-pub use reader::{CastError, Reader};
+pub use profile::{FileLocale, Needs, Profile, family, is_value};
+pub use reader::{CastError, Reader, Scratch};
 pub use typed::{amounts, is_date, may_be_code, number_cell};
 
 use crate::base::time::DateOrder;
@@ -23,7 +23,7 @@ use crate::base::time::DateOrder;
 pub enum Basis {
     /// From the cells. One that would have led to another type does not fit.
     Inferred,
-    /// From the table, which etld may have inferred from an earlier input.
+    /// From the source's schema, or from the table, which etld may have inferred from an earlier input.
     Table,
     /// From the `columns` setting.
     Declared,

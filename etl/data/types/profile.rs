@@ -21,12 +21,55 @@ pub fn is_value(text: &str) -> bool {
     profile.numbers + profile.times > 0
 }
 
-/// What a column's numbers need, when read with one decimal mark.
+/// What a column's values need of its type.
 #[derive(Clone, Copy, Default)]
-struct Needs {
-    fraction: bool,
-    precision: bool,
-    text: bool,
+pub struct Needs {
+    /// A number is not whole.
+    pub fraction: bool,
+    /// A number has more digits than a float keeps.
+    pub precision: bool,
+    /// A number is a code, such as `007`, or too long for an integer.
+    pub text: bool,
+    pub time_of_day: bool,
+    pub zone: bool,
+    /// A time is finer than a microsecond, which only text keeps.
+    pub too_fine: bool,
+}
+
+impl Needs {
+    /// Those of a column in all its inputs, each read with its own decimal mark.
+    pub fn of<'a>(inputs: impl IntoIterator<Item = (&'a Profile, Option<DecimalMark>)>) -> Self {
+        inputs.into_iter().fold(Self::default(), |all, (profile, mark)| {
+            let numbers = profile.needs[mark.unwrap_or(DecimalMark::Point) as usize];
+            Self {
+                fraction: all.fraction || numbers.fraction,
+                precision: all.precision || numbers.precision,
+                text: all.text || numbers.text,
+                time_of_day: all.time_of_day || profile.clock,
+                zone: all.zone || profile.zone,
+                too_fine: all.too_fine || profile.too_fine,
+            }
+        })
+    }
+
+    /// The narrowest type of `family` that meets them.
+    pub fn narrowest(self, family: Type) -> Type {
+        match family {
+            Type::Float if self.text => Type::Text,
+            Type::Float if !self.fraction => Type::Integer,
+            Type::Float if self.precision => Type::Decimal,
+            Type::Date if self.too_fine => Type::Text,
+            Type::Date if self.zone => Type::Instant,
+            Type::Date if self.time_of_day => Type::Timestamp,
+            other => other,
+        }
+    }
+
+    fn add_number(&mut self, number: &Number<'_>) {
+        self.fraction |= !number.whole;
+        self.precision = self.precision || !number.fits_float();
+        self.text |= number.is_code();
+    }
 }
 
 /// What was seen in one column of one input.
@@ -35,6 +78,7 @@ pub struct Profile {
     words: u64,
     placeholders: u64,
     booleans: u64,
+    binaries: u64,
     numbers: u64,
     times: u64,
     /// By `DecimalMark`: the numbers that only this mark can read.
@@ -48,7 +92,6 @@ pub struct Profile {
     order_votes: [u64; 2],
     clock: bool,
     zone: bool,
-    /// A time finer than a microsecond was seen, which only text keeps.
     too_fine: bool,
 }
 
@@ -64,15 +107,23 @@ impl Profile {
                 self.add_word(text);
             }
             Cell::Boolean(_) => self.booleans += 1,
-            Cell::Integer(_) | Cell::Float(_) | Cell::Decimal(_) => {
+            Cell::Bytes(_) => self.binaries += 1,
+            Cell::Integer(_) | Cell::Float(_) => {
                 self.numbers += 1;
-                let is_code = matches!(cell, Cell::Decimal(digits)
-                    if Number::read(digits, DecimalMark::Point, scratch).is_some_and(|number| number.is_code()));
                 for needs in &mut self.needs {
-                    needs.text |= is_code;
-                    needs.fraction |= !matches!(cell, Cell::Integer(_));
-                    needs.precision |= matches!(cell, Cell::Decimal(_))
-                        || matches!(cell, Cell::Integer(n) if n.unsigned_abs() >= 1 << 53);
+                    needs.fraction |= matches!(cell, Cell::Float(_));
+                    needs.precision |= matches!(cell, Cell::Integer(n) if n.unsigned_abs() >= 1 << 53);
+                }
+            }
+            Cell::Decimal(digits) => {
+                self.numbers += 1;
+                let number = Number::read(digits, DecimalMark::Point, scratch);
+                for needs in &mut self.needs {
+                    match &number {
+                        Some(number) => needs.add_number(number),
+                        // NaN or an infinity.
+                        None => needs.fraction = true,
+                    }
                 }
             }
             Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_) => {
@@ -118,10 +169,7 @@ impl Profile {
         }
         let readable = DecimalMark::BOTH.map(|mark| {
             let Some(number) = Number::read(text, mark, scratch) else { return false };
-            let needs = &mut self.needs[mark as usize];
-            needs.fraction |= !number.whole;
-            needs.precision = needs.precision || !number.fits_float();
-            needs.text |= number.is_code();
+            self.needs[mark as usize].add_number(&number);
             true
         });
         self.unsure_point |= readable == [true, true] && text.contains('.');
@@ -141,7 +189,7 @@ impl Profile {
 
     /// Whether any cell was filled.
     pub fn has_cells(&self) -> bool {
-        self.words + self.placeholders + self.booleans + self.numbers + self.times > 0
+        self.words + self.placeholders + self.booleans + self.binaries + self.numbers + self.times > 0
     }
 }
 
@@ -213,34 +261,11 @@ impl FileLocale {
 /// The broad kind that most of a column's cells have: `Float` for any number, `Date` for any
 /// time. Cells of another kind are bad rows, so a stray word never turns numbers into text.
 pub fn family<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Option<Type> {
-    let mut counts = [(0, Type::Text), (0, Type::Boolean), (0, Type::Date), (0, Type::Float)];
+    let mut counts = [(0, Type::Text), (0, Type::Bytes), (0, Type::Boolean), (0, Type::Date), (0, Type::Float)];
     for profile in profiles {
-        let seen = [profile.words, profile.booleans, profile.times, profile.numbers];
+        let seen = [profile.words, profile.binaries, profile.booleans, profile.times, profile.numbers];
         counts.iter_mut().zip(seen).for_each(|((count, _), seen)| *count += seen);
     }
     let (count, kind) = counts.into_iter().max_by_key(|&(count, _)| count)?;
     (count > 0).then_some(kind)
-}
-
-/// The narrowest type of `family` that loses nothing of a column, given each input's mark.
-pub fn infer<'a>(family: Type, inputs: impl IntoIterator<Item = (&'a Profile, Option<DecimalMark>)>) -> Type {
-    let (mut needs, mut clock, mut zone, mut too_fine) = (Needs::default(), false, false, false);
-    for (profile, mark) in inputs {
-        let own = profile.needs[mark.unwrap_or(DecimalMark::Point) as usize];
-        needs.fraction |= own.fraction;
-        needs.precision |= own.precision;
-        needs.text |= own.text;
-        clock |= profile.clock;
-        zone |= profile.zone;
-        too_fine |= profile.too_fine;
-    }
-    match family {
-        Type::Float if needs.text => Type::Text,
-        Type::Float if !needs.fraction => Type::Integer,
-        Type::Float if needs.precision => Type::Decimal,
-        Type::Date if too_fine => Type::Text,
-        Type::Date if zone => Type::Instant,
-        Type::Date if clock => Type::Timestamp,
-        other => other,
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use chrono::{NaiveDate, NaiveTime, TimeZone};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
 
 use super::number::{self, DecimalMark, Number};
 use super::profile::is_placeholder;
@@ -69,9 +69,22 @@ impl CastError {
         use CastError::*;
         matches!(self, UnsureMark | UnsureGroups | UnsureKey | UnsureOrder | UnsureYear)
     }
+
+    /// The cell is sound, and a wider column would take it.
+    pub fn needs_wider_column(self) -> bool {
+        use CastError::*;
+        matches!(self, NotInteger | LosesDigits | Rounded | HasTime)
+    }
 }
 
 type Read<'a> = Result<Cell<'a>, CastError>;
+
+/// Room for a value that is not the very text of its cell.
+#[derive(Default)]
+pub struct Scratch {
+    text: String,
+    bytes: Vec<u8>,
+}
 
 /// How to read one column of one input.
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +98,7 @@ pub struct Reader {
 
 impl Reader {
     #[inline(always)]
-    pub fn read<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
+    pub fn read<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut Scratch) -> Read<'a> {
         match self.read_plain(cell, options) {
             Some(cell) => Ok(cell),
             None => self.read_any(cell, options, scratch),
@@ -98,7 +111,7 @@ impl Reader {
         match (cell, self.kind?) {
             (Cell::Integer(_) | Cell::Float(_), _) if !options.nulls.is_empty() => None,
             (Cell::Integer(_), Type::Integer) => Some(cell),
-            (Cell::Float(float), Type::Float) if float.is_finite() => Some(cell),
+            (Cell::Float(_), Type::Float) => Some(cell),
             (Cell::Untyped(text) | Cell::Text(text), kind) => match kind {
                 Type::Text if !text.is_empty() => Some(Cell::Text(text)),
                 _ if options.is_null(text) => None,
@@ -112,17 +125,24 @@ impl Reader {
     }
 
     #[inline(never)]
-    fn read_any<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
+    fn read_any<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut Scratch) -> Read<'a> {
         match (cell, self.kind) {
             (Cell::Null | Cell::Untyped(""), _) => Ok(Cell::Null),
             (Cell::Untyped(text) | Cell::Text(text), Some(Type::Text)) => Ok(Cell::Text(text)),
+            (Cell::Untyped(text) | Cell::Text(text), Some(Type::Bytes)) => {
+                Ok(Cell::Bytes(bytes_of(text, &mut scratch.bytes)))
+            }
+            (Cell::Untyped(text) | Cell::Text(text), Some(Type::Json)) if !options.is_null(text) => {
+                let parsed = serde_json::from_str::<serde::de::IgnoredAny>(text);
+                parsed.map(|_| Cell::Text(text)).map_err(|_| CastError::Not("JSON value"))
+            }
             (Cell::Untyped(text) | Cell::Text(text), _) => self.parse_text(text, options, scratch),
             _ => self.typed(cell, options, scratch),
         }
     }
 
     /// A cell that came with a type. If it is not the column's, its plain spelling decides.
-    fn typed<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
+    fn typed<'a>(&self, cell: Cell<'a>, options: &ParseOptions, scratch: &'a mut Scratch) -> Read<'a> {
         match (cell, self.kind) {
             (Cell::Integer(_) | Cell::Float(_), kind)
                 if kind != Some(Type::Text) && !options.nulls.is_empty() && options.is_null(&cell.to_string()) =>
@@ -136,28 +156,50 @@ impl Reader {
             | (Cell::Boolean(_), Some(Type::Boolean))
             | (Cell::Date(_), Some(Type::Date))
             | (Cell::Timestamp(_), Some(Type::Timestamp))
-            | (Cell::Instant(_), Some(Type::Instant)) => Ok(cell),
-            (Cell::Float(float), Some(Type::Float)) if float.is_finite() => Ok(cell),
-            (_, Some(Type::Text)) => {
-                scratch.clear();
-                write!(scratch, "{cell}").expect("a string takes any text");
-                Ok(Cell::Text(scratch))
+            | (Cell::Instant(_), Some(Type::Instant))
+            | (Cell::Bytes(_), Some(Type::Bytes))
+            | (Cell::Float(_), Some(Type::Float))
+            | (Cell::Decimal("NaN" | "Infinity" | "-Infinity"), Some(Type::Decimal)) => Ok(cell),
+            (Cell::Decimal(word @ ("NaN" | "Infinity" | "-Infinity")), Some(Type::Float)) => {
+                Ok(Cell::Float(word.parse().expect("a word for a float")))
+            }
+            (Cell::Float(float), Some(Type::Decimal)) if !float.is_finite() => Ok(Cell::Decimal(match float {
+                f64::INFINITY => "Infinity",
+                f64::NEG_INFINITY => "-Infinity",
+                _ => "NaN",
+            })),
+            (_, Some(Type::Text))
+            | (Cell::Integer(_) | Cell::Float(_) | Cell::Decimal(_) | Cell::Boolean(_), Some(Type::Json)) => {
+                scratch.text.clear();
+                write!(scratch.text, "{cell}").expect("a string takes any text");
+                Ok(Cell::Text(&scratch.text))
+            }
+            (Cell::Decimal(digits), _) => {
+                Self { mark: Some(DecimalMark::Point), ..*self }.parse_text(digits, options, scratch)
             }
             _ => Self { mark: Some(DecimalMark::Point), ..*self }.parse_text(&cell.to_string(), options, scratch),
         }
     }
 
     #[inline]
-    fn parse_text<'a>(&self, text: &str, options: &ParseOptions, scratch: &'a mut String) -> Read<'a> {
+    fn parse_text<'a>(&self, text: &str, options: &ParseOptions, scratch: &'a mut Scratch) -> Read<'a> {
         let text = text.trim();
         if options.is_null(text) {
             return Ok(Cell::Null);
         }
         let read = match self.kind {
-            Some(kind) if kind.is_number() => self.number(text, kind, scratch),
+            Some(kind) if kind.is_number() => self.number(text, kind, &mut scratch.text),
             Some(kind) if kind.is_time() => self.time(text, kind, options),
             Some(Type::Boolean) => self.boolean(text),
-            _ => Err(CastError::Not("blank")),
+            Some(Type::Uuid) => {
+                let uuid = uuid::Uuid::try_parse(text).map_err(|_| CastError::Not("UUID"));
+                uuid.map(|uuid| {
+                    scratch.text.clear();
+                    write!(scratch.text, "{uuid}").expect("a string takes any text");
+                    Cell::Text(&scratch.text)
+                })
+            }
+            _ => Err(CastError::Not(self.kind.map_or("blank", Type::name))),
         };
         match read {
             Err(CastError::Not(what)) if is_placeholder(text) => Err(CastError::Placeholder(what)),
@@ -209,7 +251,18 @@ impl Reader {
                 return Ok(Cell::Date(date));
             }
         }
-        let written = WrittenTime::read(text).ok_or(CastError::Not("date"))?;
+        let Some(written) = WrittenTime::read(text) else {
+            let endless = match text {
+                "infinity" if !inferred => NaiveDateTime::MAX,
+                "-infinity" if !inferred => NaiveDateTime::MIN,
+                _ => return Err(CastError::Not("date")),
+            };
+            return Ok(match kind {
+                Type::Date => Cell::Date(endless.date()),
+                Type::Timestamp => Cell::Timestamp(endless),
+                _ => Cell::Instant(endless),
+            });
+        };
         let (local, utc) = written.on(self.date(&written, options)?);
         match (kind, utc, options.timezone) {
             (Type::Date, ..) => match written.time {
@@ -243,4 +296,14 @@ impl Reader {
             None => dmy.filter(|_| dmy == mdy).ok_or(CastError::UnsureOrder),
         }
     }
+}
+
+/// The bytes that `\x00ff` spells, as PostgreSQL writes them. Any other text stands for its own bytes.
+fn bytes_of<'a>(text: &'a str, decoded: &'a mut Vec<u8>) -> &'a [u8] {
+    let is_hex =
+        |digits: &&str| digits.len().is_multiple_of(2) && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let Some(digits) = text.strip_prefix("\\x").filter(is_hex) else { return text.as_bytes() };
+    decoded.clear();
+    decoded.extend((0..digits.len()).step_by(2).filter_map(|at| u8::from_str_radix(&digits[at..at + 2], 16).ok()));
+    decoded
 }

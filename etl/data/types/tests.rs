@@ -14,12 +14,13 @@ fn reader(cells: &[String], comma_likely: bool) -> Reader {
     let mut habits = FileLocale::new(comma_likely);
     habits.learn(&profile, family, Basis::Inferred);
     let (mark, order) = (habits.mark(&profile, &options), habits.order(&profile, &options));
-    Reader { kind: Some(infer(family, [(&profile, mark)])), basis: Basis::Inferred, mark, order }
+    Reader { kind: Some(Needs::of([(&profile, mark)]).narrowest(family)), basis: Basis::Inferred, mark, order }
 }
 
 fn read_with(reader: Reader, cells: &[String]) -> Result<Vec<String>, CastError> {
-    let read =
-        |cell: &String| Ok(reader.read(Cell::Untyped(cell), &ParseOptions::default(), &mut String::new())?.to_string());
+    let read = |cell: &String| {
+        Ok(reader.read(Cell::Untyped(cell), &ParseOptions::default(), &mut Scratch::default())?.to_string())
+    };
     cells.iter().map(read).collect()
 }
 

@@ -5,16 +5,24 @@
 //! public roots beside a named one, and has no channel binding. So `login` opens the session, and
 //! `relay` lends it to sqlx. The price is that every byte is copied through a local socket.
 
+pub(super) mod alter;
 mod authentication;
+mod binary;
+pub(super) mod catalog;
 mod certificate;
 mod login;
+mod merge;
 mod parameters;
 mod pooler;
 mod relay;
+mod skip_unchanged;
 mod tls;
+pub(super) mod types;
 mod values;
 mod verifier;
+mod views;
 mod wire;
+pub(super) mod write;
 
 use std::time::Duration;
 
@@ -32,6 +40,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// and a server on Windows refuses it.
 const OPTIONAL_SETTING: &str = "SELECT set_config('client_connection_check_interval', '1000', false) \
                                 WHERE current_setting('client_connection_check_interval', true) IS NOT NULL";
+
+/// Deferred triggers fire first, so that they still see the settings of the SQL that caused them.
+pub const RESTORE_SESSION: &str =
+    "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT";
+pub const EARLIER_READING: &str =
+    "SELECT CAST(least($1::text::timestamp, $1::text::timestamp::timestamptz AT TIME ZONE 'UTC') AS TEXT)";
 
 pub async fn connect(url: &str, lock_timeout: Duration) -> Result<RelayedConnection> {
     let connected = tokio::time::timeout(CONNECT_TIMEOUT, start_session(url, lock_timeout)).await;

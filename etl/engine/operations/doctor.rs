@@ -228,9 +228,14 @@ async fn keeps_a_write(role: DatabaseRole, location: &Location, config: &Path) -
     }
     let token = uuid::Uuid::new_v4().to_string();
     let mut database = Database::open(location, LOCK_TIMEOUT).await?;
-    let table = probe_table(role, location);
     database.begin().await?;
-    database.ensure_table(&table, "token TEXT").await?;
+    let table = match role {
+        DatabaseRole::Data => database.ensure_state_table(PROBE_TABLE, "token TEXT").await?,
+        DatabaseRole::Ledger => {
+            let table = probe_table(role, location);
+            database.ensure_table(&table, "token TEXT").await.map(|()| table)?
+        }
+    };
     database.execute(&format!("INSERT INTO {table} VALUES ($1)"), &[(&token).into()]).await?;
     database.commit().await?;
     let read = Role::Entry.command().arg("-c").arg(config).args(["doctor", "--read-back", role.name()]).output();
@@ -242,7 +247,8 @@ async fn keeps_a_write(role: DatabaseRole, location: &Location, config: &Path) -
 /// What the other process of `keeps_a_write` does: it returns the tokens that it can see.
 pub async fn read_back(settings: &Settings, role: DatabaseRole) -> db::Result<String> {
     let mut database = Database::open(role.location(settings), LOCK_TIMEOUT).await?;
-    let table = probe_table(role, role.location(settings));
+    let found = if role == DatabaseRole::Data { database.find_state_table(PROBE_TABLE).await? } else { None };
+    let table = found.unwrap_or_else(|| probe_table(role, role.location(settings)));
     let tokens = database.query(&format!("SELECT token FROM {table}"), &[]).await?;
     Ok(tokens.iter().flatten().map(ToString::to_string).collect())
 }

@@ -2,6 +2,7 @@
 
 pub mod backfill;
 pub mod control;
+pub mod data;
 pub mod doctor;
 pub mod health;
 mod heartbeat_check;

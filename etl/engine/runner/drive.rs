@@ -197,6 +197,7 @@ impl Driver<'_> {
             timeout: definition.timeout,
             data_dir: settings.data_dir.clone(),
             database: settings.database.clone(),
+            sharing: definition.sharing,
         };
         let job = WorkerJob { dir: settings.dir.clone(), keys: definition.keys.clone(), setup };
         let halt = self.halt.clone();

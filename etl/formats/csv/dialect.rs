@@ -7,7 +7,7 @@ use crate::data::types::is_value;
 const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
 pub const SAMPLE_ROWS: usize = 200;
 
-pub struct Dialect {
+pub struct CsvDialect {
     pub delimiter: u8,
     /// The line on which the table starts, below any title.
     pub first_line: u64,
@@ -18,7 +18,7 @@ pub struct Dialect {
 }
 
 /// `head` is the start of the file; the other arguments are what the user has set.
-pub fn sniff(head: &[u8], delimiter: Option<u8>, header_line: Option<u64>) -> Dialect {
+pub fn sniff(head: &[u8], delimiter: Option<u8>, header_line: Option<u64>) -> CsvDialect {
     let announced = announced_delimiter(head);
     let from_line = header_line.unwrap_or(1 + u64::from(announced.is_some()));
     let given = delimiter.or(announced);
@@ -43,15 +43,15 @@ pub fn sniff(head: &[u8], delimiter: Option<u8>, header_line: Option<u64>) -> Di
 }
 
 /// `rows` are the first of a sheet, from `header_line` on, all of one width.
-pub fn of_sheet(rows: &[Row], header_line: Option<u64>) -> Dialect {
+pub fn of_sheet(rows: &[Row], header_line: Option<u64>) -> CsvDialect {
     let margin = rows.iter().filter_map(|row| row.iter().position(|field| !field.is_empty())).min().unwrap_or(0);
     let rows: Vec<_> = rows.iter().map(|row| row.without(margin)).collect();
     let header = usual_width(&rows).filter(|_| header_line.is_none()).map_or(0, |width| find_header(&rows, width));
     describe(&rows, header, b',', header_line.unwrap_or(1))
 }
 
-fn describe(rows: &[Row], header: usize, delimiter: u8, from_line: u64) -> Dialect {
-    Dialect {
+fn describe(rows: &[Row], header: usize, delimiter: u8, from_line: u64) -> CsvDialect {
+    CsvDialect {
         delimiter,
         first_line: rows.get(header).map_or(from_line, |row| row.line),
         titles: header,

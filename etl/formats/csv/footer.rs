@@ -37,7 +37,7 @@ pub enum Footer {
 
 /// What the rows of data have had in one column. Sums are by decimal mark.
 #[derive(Clone, Default)]
-struct Column {
+struct ColumnSums {
     filled: u64,
     sum: [f64; 2],
     since_subtotal: [f64; 2],
@@ -46,7 +46,7 @@ struct Column {
 /// The rows of data so far.
 #[derive(Default)]
 pub struct FooterDetector {
-    columns: Vec<Column>,
+    columns: Vec<ColumnSums>,
     rows: u64,
     /// Those that came after a blank row.
     spaced: u64,
@@ -68,7 +68,7 @@ impl FooterDetector {
     }
 
     fn add_up(&mut self, row: &Row, width: usize) {
-        self.columns.resize_with(width, Column::default);
+        self.columns.resize_with(width, ColumnSums::default);
         for (field, column) in self.columns.iter_mut().enumerate() {
             column.filled += u64::from(!row.get(field).is_empty());
             for (mark, amount) in amounts(row.cell(field)).into_iter().enumerate() {
@@ -93,7 +93,7 @@ impl FooterDetector {
 
     fn classify_closely(&self, row: &Row) -> Option<Footer> {
         let filled = || row.iter().filter(|text| !text.is_empty());
-        let always_filled = |column: &Column| column.filled == self.rows.min(SUMMED_ROWS);
+        let always_filled = |column: &ColumnSums| column.filled == self.rows.min(SUMMED_ROWS);
         let has_gap =
             self.columns.iter().zip(row.iter()).any(|(column, text)| text.is_empty() && always_filled(column));
         let first = filled().next()?;
@@ -129,7 +129,7 @@ impl FooterDetector {
         }
     }
 
-    fn is_sum(&self, column: &Column, amounts: [Option<f64>; 2]) -> bool {
+    fn is_sum(&self, column: &ColumnSums, amounts: [Option<f64>; 2]) -> bool {
         amounts.into_iter().enumerate().any(|(mark, amount)| {
             let Some(amount) = amount.filter(|&amount| amount != 0.0) else { return false };
             let sum = column.sum[mark];

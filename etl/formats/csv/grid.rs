@@ -1,7 +1,7 @@
 //! Rows under a header, as records: what delimited text and a sheet have in common.
 
 use super::Csv;
-use super::dialect::Dialect;
+use super::dialect::CsvDialect;
 use super::footer::{Footer, FooterDetector};
 use super::split::{Row, Rows, SplitError};
 use crate::base::StepError;
@@ -21,7 +21,7 @@ pub struct Grid<R> {
     layout_given: bool,
     footers: FooterDetector,
     footer: Option<Footer>,
-    dialect: Dialect,
+    dialect: CsvDialect,
     remark: Option<String>,
 }
 
@@ -29,7 +29,7 @@ impl<R: Rows + 'static> Grid<R> {
     pub fn open(
         name: &str,
         rows: R,
-        dialect: Dialect,
+        dialect: CsvDialect,
         settings: &Csv,
         remark: Option<String>,
     ) -> Result<Box<dyn Records>> {

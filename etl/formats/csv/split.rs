@@ -108,12 +108,12 @@ pub struct Splitter<R> {
     /// Bad bytes have become U+FFFD.
     transcoded: bool,
     line: u64,
-    scanner: Scanner,
+    scanner: FieldScanner,
 }
 
 impl<R: Read> Splitter<R> {
     pub fn new(input: R, delimiter: u8, transcoded: bool) -> Self {
-        let scanner = Scanner { delimiter, escaped: Vec::new(), inner_lines: 0 };
+        let scanner = FieldScanner { delimiter, escaped: Vec::new(), inner_lines: 0 };
         Self { window: Window::new(input), transcoded, line: 1, scanner }
     }
 
@@ -174,7 +174,7 @@ impl<R: Read> Rows for Splitter<R> {
     }
 }
 
-struct Scanner {
+struct FieldScanner {
     delimiter: u8,
     /// The fields of the last row that hold doubled quotes.
     escaped: Vec<usize>,
@@ -182,7 +182,7 @@ struct Scanner {
     inner_lines: u64,
 }
 
-impl Scanner {
+impl FieldScanner {
     /// Finds the first row's fields, and its length without and with the line end.
     /// `None` asks for more input.
     #[inline]

@@ -7,14 +7,14 @@ use crate::base::StepError;
 use crate::formats::error::{Result, quote, unreadable};
 use crate::formats::text::Window;
 
-pub struct Input {
+pub struct JsonInput {
     pub name: String,
     pub window: Window<Box<dyn Read>>,
     /// The line ends before the window.
     lines: usize,
 }
 
-impl Input {
+impl JsonInput {
     pub fn new(name: &str, text: Box<dyn Read>) -> Self {
         Self { name: name.to_owned(), window: Window::new(text), lines: 0 }
     }

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::scan::{Fault, Kind, Scanned};
+use super::scan::{Fault, Scanned};
+use crate::data::names::pair;
 use crate::formats::MAX_COLUMNS;
 
 /// The record itself, as the parent of its keys.
@@ -11,7 +12,7 @@ pub const ROOT: usize = 0;
 const MAX_PATH_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-struct Key {
+struct JsonKey {
     parent: usize,
     /// As it was first written, with its quotes.
     written: String,
@@ -19,21 +20,21 @@ struct Key {
     column: Option<usize>,
     /// The key that came after it last time, and nearly always does again.
     follower: usize,
-    had_object: bool,
-    had_value: bool,
+    is_whole: bool,
 }
 
-pub struct Keys {
-    keys: Vec<Key>,
+pub struct JsonKeys {
+    keys: Vec<JsonKey>,
     places: HashMap<(usize, String), usize>,
     path_bytes: usize,
-    /// The dotted paths. One that has held only objects and nulls is blank, and so is left out.
+    whole_keys: Vec<String>,
+    /// The dotted paths of the keys that have held anything but an object.
     pub columns: Vec<String>,
 }
 
-impl Keys {
-    pub fn new() -> Self {
-        Self { keys: vec![Key::default()], places: HashMap::new(), path_bytes: 0, columns: Vec::new() }
+impl JsonKeys {
+    pub fn new(whole_keys: Vec<String>) -> Self {
+        Self { keys: vec![JsonKey::default()], places: HashMap::new(), path_bytes: 0, whole_keys, columns: Vec::new() }
     }
 
     /// The key `written` in `parent`, which comes after the key `previous` in its record.
@@ -58,30 +59,28 @@ impl Keys {
             return Err(Fault::TooWide);
         }
         self.places.insert(place, self.keys.len());
-        self.keys.push(Key { parent, written: written.to_owned(), path, ..Key::default() });
+        let is_whole = !self.whole_keys.is_empty() && pair(&[&path], &self.whole_keys) != [None];
+        self.keys.push(JsonKey { parent, written: written.to_owned(), path, is_whole, ..JsonKey::default() });
         Ok(self.keys.len() - 1)
     }
 
-    /// The column for a value of `kind` under `key`, if it needs one.
+    /// Whether the key's value stays JSON.
     #[inline]
-    pub fn column(&mut self, key: usize, kind: Kind) -> Scanned<Option<usize>> {
+    pub fn is_whole(&self, key: usize) -> bool {
+        self.keys[key].is_whole
+    }
+
+    /// The column for a value under `key`.
+    #[inline]
+    pub fn column(&mut self, key: usize) -> Scanned<usize> {
         let key = &mut self.keys[key];
-        if key.had_value && kind != Kind::Object {
-            return Ok(key.column);
-        }
-        key.had_object |= kind == Kind::Object;
-        key.had_value |= !matches!(kind, Kind::Object | Kind::Null);
-        let is_column = key.had_value || !key.had_object;
         match key.column {
-            Some(column) if is_column => self.columns[column].clone_from(&key.path),
-            Some(column) => self.columns[column].clear(),
-            None if !is_column => {}
-            None if self.columns.len() == MAX_COLUMNS => return Err(Fault::TooWide),
+            Some(column) => Ok(column),
+            None if self.columns.len() == MAX_COLUMNS => Err(Fault::TooWide),
             None => {
-                key.column = Some(self.columns.len());
                 self.columns.push(key.path.clone());
+                Ok(*key.column.insert(self.columns.len() - 1))
             }
         }
-        Ok(key.column.filter(|_| kind != Kind::Object))
     }
 }

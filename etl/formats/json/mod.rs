@@ -1,5 +1,7 @@
 //! JSON and NDJSON, as records: one at a time, whatever the document's size.
 
+pub mod envelope;
+mod error_reply;
 mod input;
 mod keys;
 mod scan;
@@ -7,8 +9,10 @@ mod walk;
 
 use std::ops::Range;
 
-use self::input::Input;
-use self::keys::{Keys, ROOT};
+use self::envelope::Envelope;
+use self::error_reply::{has_only_error_keys, reported_failure};
+use self::input::JsonInput;
+use self::keys::{JsonKeys, ROOT};
 use self::scan::{Entry, Fault, Kind, Scanned, Scanner};
 use self::walk::Walk;
 use super::error::{Result, quote, refuse};
@@ -19,23 +23,23 @@ use crate::data::types::number_cell;
 
 /// The `records` setting for a document that is itself the record, or the array of them.
 const WHOLE: &str = ".";
-/// The keys of the objects that servers send in place of data, besides any that starts with "error".
-const COMPLAINTS: [&str; 2] = ["message", "detail"];
-const TRIMMINGS: [&str; 9] =
-    ["code", "status", "statuscode", "success", "ok", "type", "title", "request_id", "documentation_url"];
 
 pub struct Json {
     pub records: Option<String>,
     /// The column names of records that are arrays.
     pub names: Option<Vec<String>>,
+    /// As in `AnyFormat`.
+    pub whole_keys: Vec<String>,
     /// Said to be NDJSON.
     pub by_line: bool,
+    /// A server's report of a failure fails the load.
+    pub check_errors: bool,
 }
 
 impl Json {
     pub fn decode(self, name: &str, text: Text) -> Result<Box<dyn Records>> {
         let transcoded = text.transcoded;
-        let mut input = Input::new(name, text.into_reader());
+        let mut input = JsonInput::new(name, text.into_reader());
         let path = self.records.as_deref().map(|path| if path == WHOLE { "" } else { path });
         let by_line = match (path, input.peek()?) {
             (Some(""), first) => first == Some(b'{'),
@@ -48,11 +52,15 @@ impl Json {
         };
         Ok(Box::new(JsonRecords {
             input,
-            walk: (!by_line).then(|| Walk::to(path.unwrap_or(""))),
+            walk: (!by_line).then(|| Walk::to(path.unwrap_or(""), self.check_errors)),
             vouched_for: path.is_some(),
+            check_errors: self.check_errors,
+            is_lone_error: false,
+            kept_path: None,
+            lone_envelope: None,
             names: self.names,
             transcoded,
-            keys: Keys::new(),
+            keys: JsonKeys::new(self.whole_keys),
             count: 0,
             record: Record::default(),
         }))
@@ -60,14 +68,21 @@ impl Json {
 }
 
 struct JsonRecords {
-    input: Input,
+    input: JsonInput,
     /// `None` where the records simply follow one another.
     walk: Option<Walk>,
     /// The user has said where the records are.
     vouched_for: bool,
+    check_errors: bool,
+    /// The only record turned out to be an error message.
+    is_lone_error: bool,
+    /// What `keep_in_envelope` asked for, where there is no walk to tell.
+    kept_path: Option<String>,
+    /// The envelope of a document that is itself the one record.
+    lone_envelope: Option<Envelope>,
     names: Option<Vec<String>>,
     transcoded: bool,
-    keys: Keys,
+    keys: JsonKeys,
     count: u64,
     record: Record,
 }
@@ -79,6 +94,7 @@ struct Record {
     offset: usize,
     entries: Vec<Entry>,
     /// By column. The range is in `rewritten` for an escaped string or an array, else in `raw`.
+    /// Any value that stays JSON counts as an array.
     values: Vec<Option<(Kind, Range<usize>)>>,
     rewritten: String,
     /// The keys of the objects that enclose the entry being placed.
@@ -111,11 +127,27 @@ impl JsonRecords {
         Ok(kind)
     }
 
-    /// A lone record with only the keys of an error message is one.
-    fn check_not_an_error(&self) -> Result<()> {
-        let keys = || self.keys.columns.iter().filter_map(|path| path.split('.').next()).map(str::to_lowercase);
-        let complains = |key: &String| key.starts_with("error") || COMPLAINTS.contains(&key.as_str());
-        if keys().any(|key| complains(&key)) && keys().all(|key| complains(&key) || TRIMMINGS.contains(&key.as_str())) {
+    /// At the end of an input with one record, which may be an error message or its own envelope.
+    fn finish_lone_record(&mut self) -> Result<()> {
+        if self.vouched_for {
+            if let (Some(kept), None) = (&self.kept_path, &self.record.flaw) {
+                let envelope =
+                    self.lone_envelope.insert(Walk::envelope_of_record(&self.input.name, &self.record.raw, kept)?);
+                let filled =
+                    envelope.fields.iter().filter(|field| !field.text.is_empty()).map(|field| field.path.as_str());
+                let has_records = false;
+                if let Some(failure) =
+                    reported_failure(envelope, has_records).filter(|_| self.check_errors && has_only_error_keys(filled))
+                {
+                    self.is_lone_error = true;
+                    refuse!(
+                        "{} reports an error: {failure}; if that is data, set check_errors = false",
+                        self.input.name
+                    );
+                }
+            }
+        } else if self.check_errors && has_only_error_keys(self.keys.columns.iter().map(String::as_str)) {
+            self.is_lone_error = true;
             let (name, raw) = (&self.input.name, quote(self.raw()));
             refuse!("{name} holds what looks like an error: {raw}; if it is data, set records = \"{WHOLE}\"");
         }
@@ -125,10 +157,14 @@ impl JsonRecords {
 
 impl Record {
     /// Puts each entry in its column. `names` stand for the keys of a record that is an array.
-    fn place(&mut self, keys: &mut Keys, names: &[String]) -> Scanned<()> {
+    fn place(&mut self, keys: &mut JsonKeys, names: &[String]) -> Scanned<()> {
         let (mut previous, mut names) = (ROOT, names.iter());
         self.parents.clear();
         for entry in &self.entries {
+            if entry.depth > self.parents.len() {
+                // It lies in an object that is kept whole.
+                continue;
+            }
             self.parents.truncate(entry.depth);
             let parent = self.parents.last().copied().unwrap_or(ROOT);
             let written = match &self.raw[entry.key.clone()] {
@@ -136,13 +172,18 @@ impl Record {
                 written => written,
             };
             previous = keys.find(parent, previous, written)?;
-            if entry.kind == Kind::Object {
+            let is_whole = keys.is_whole(previous) && entry.kind != Kind::Null;
+            if entry.kind == Kind::Object && !is_whole {
                 self.parents.push(previous);
+                continue;
             }
-            let Some(column) = keys.column(previous, entry.kind)? else { continue };
+            let column = keys.column(previous)?;
             let (mut range, start) = (entry.value.clone(), self.rewritten.len());
-            if matches!(entry.kind, Kind::Array | Kind::Escaped) {
-                if let Err(why) = rewrite(&self.raw[range], &mut self.rewritten) {
+            let kind = if is_whole { Kind::Array } else { entry.kind };
+            if matches!(kind, Kind::Array | Kind::Escaped) {
+                if kind == Kind::Array {
+                    scan::minify(&self.raw[range], &mut self.rewritten);
+                } else if let Err(why) = unescape(&self.raw[range], &mut self.rewritten) {
                     self.flaw = Some(format!("{} {why}", keys.columns[column]));
                 }
                 range = start..self.rewritten.len();
@@ -150,7 +191,7 @@ impl Record {
             if self.values.len() <= column {
                 self.values.resize(column + 1, None);
             }
-            if self.values[column].replace((entry.kind, range)).is_some() {
+            if self.values[column].replace((kind, range)).is_some() {
                 self.flaw = Some(format!("the record has the key {} twice", quote(&keys.columns[column])));
             }
         }
@@ -158,12 +199,8 @@ impl Record {
     }
 }
 
-/// Appends an array without its spaces, or a string without its escapes.
-fn rewrite(json: &str, out: &mut String) -> std::result::Result<(), &'static str> {
-    if json.starts_with('[') {
-        scan::minify(json, out);
-        return Ok(());
-    }
+/// Appends a string without its quotes and escapes.
+fn unescape(json: &str, out: &mut String) -> std::result::Result<(), &'static str> {
     let text: String = serde_json::from_str(json).map_err(|_| "has a \\u escape that is no character")?;
     out.push_str(&text);
     if text.contains('\0') { Err("has \\u0000, which a text column cannot hold") } else { Ok(()) }
@@ -183,8 +220,8 @@ impl Records for JsonRecords {
             if let (Some(flaw), []) = (self.flaw(), self.columns()) {
                 refuse!("{} has no records; at its end, {flaw}", self.input.name);
             }
-            if self.count == 1 && !self.vouched_for {
-                self.check_not_an_error()?;
+            if self.count == 1 {
+                self.finish_lone_record()?;
             }
             return Ok(false);
         }
@@ -239,6 +276,10 @@ impl Records for JsonRecords {
         }
     }
 
+    fn has(&self, column: usize) -> bool {
+        self.record.values.get(column).is_some_and(Option::is_some)
+    }
+
     fn place(&self) -> String {
         let line = self.input.line_at(self.record.offset);
         if self.walk.is_some() { format!("line {line}, record {}", self.count) } else { format!("line {line}") }
@@ -250,5 +291,20 @@ impl Records for JsonRecords {
 
     fn flaw(&self) -> Option<String> {
         self.record.flaw.clone()
+    }
+
+    fn keep_in_envelope(&mut self, path: &str) {
+        match &mut self.walk {
+            Some(walk) => walk.envelope.wanted = path.to_owned(),
+            None => self.kept_path = Some(path.to_owned()),
+        }
+    }
+
+    fn envelope(&self) -> Option<&Envelope> {
+        self.walk.as_ref().map(|walk| &walk.envelope).or(self.lone_envelope.as_ref())
+    }
+
+    fn is_error_reply(&self) -> bool {
+        self.is_lone_error || self.walk.as_ref().is_some_and(|walk| walk.met_error_reply)
     }
 }

@@ -90,8 +90,10 @@ impl Scanner<'_> {
             if entries.len() > 2 * MAX_COLUMNS {
                 return Err(Fault::TooWide);
             } else if opening == b'{' {
+                let own = entries.len();
                 entries.push(Entry { depth, key, kind: Kind::Object, value: start..start });
                 self.members(b'}', depth + 1, entries)?;
+                entries[own].value.end = self.at;
             } else {
                 let kind = self.value(depth + 1)?;
                 entries.push(Entry { depth, key, kind, value: start..self.at });

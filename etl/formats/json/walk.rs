@@ -1,7 +1,9 @@
-//! Walks a document of any size to the array of records, and checks all that lies round it.
+//! Walks a document of any size to the array of records, and checks and collects what lies round it.
 
-use super::input::Input;
-use super::scan::{Fault, Scanner, minify};
+use super::envelope::Envelope;
+use super::error_reply::{has_only_error_keys, reported_failure};
+use super::input::JsonInput;
+use super::scan::{Fault, Scanner};
 use crate::formats::MAX_DEPTH;
 use crate::formats::error::{Result, quote, refuse};
 
@@ -23,6 +25,10 @@ pub struct Walk {
     levels: Vec<Level>,
     path: String,
     document: Document,
+    check_errors: bool,
+    pub envelope: Envelope,
+    /// The walk failed because the document reports a failure.
+    pub met_error_reply: bool,
 }
 
 /// What was met in the current document.
@@ -32,17 +38,24 @@ struct Document {
     arrays: Vec<String>,
     has_array: bool,
     has_records: bool,
-    /// A member that reports a failure, as written, and whether it is a list of them.
-    failure: Option<(String, bool)>,
 }
 
 impl Walk {
-    pub fn to(wanted: &str) -> Self {
-        Self { wanted: wanted.to_owned(), ..Self::default() }
+    pub fn to(wanted: &str, check_errors: bool) -> Self {
+        Self { wanted: wanted.to_owned(), check_errors, envelope: Envelope::round(wanted), ..Self::default() }
+    }
+
+    /// The envelope of an object that is itself the record. The value at `kept` is sure to be in it.
+    pub fn envelope_of_record(name: &str, record: &str, kept: &str) -> Result<Envelope> {
+        let mut walk = Self::default();
+        walk.envelope.is_record = true;
+        walk.envelope.wanted = kept.to_owned();
+        walk.next(&mut JsonInput::new(name, Box::new(std::io::Cursor::new(record.to_owned()))))?;
+        Ok(walk.envelope)
     }
 
     /// Moves to the start of the next record, or returns false at the end of the input.
-    pub fn next(&mut self, input: &mut Input) -> Result<bool> {
+    pub fn next(&mut self, input: &mut JsonInput) -> Result<bool> {
         loop {
             let more = input.peek()?.is_some();
             let Some(level) = self.levels.last_mut() else {
@@ -50,6 +63,7 @@ impl Walk {
                     return Ok(false);
                 }
                 self.document = Document { start: input.excerpt(0), ..Document::default() };
+                self.envelope.start_document();
                 self.path.clear();
                 self.enter(input)?;
                 continue;
@@ -72,16 +86,20 @@ impl Walk {
     }
 
     /// Steps into the value at `path`, or over it if it has no parts.
-    fn enter(&mut self, input: &mut Input) -> Result<()> {
+    fn enter(&mut self, input: &mut JsonInput) -> Result<()> {
         let opening = input.peek()?;
-        if self.levels.len() == 1 {
-            self.note_failure(input)?;
-        }
         let close = match opening {
             Some(b'[') => b']',
             Some(b'{') => b'}',
-            _ => return input.take(|scanner| scanner.value(0)).and_then(|_| self.judge(input)),
+            _ => {
+                input.window.start += self.collect(input)?;
+                return self.judge(input);
+            }
         };
+        // The token for the next page may be a whole object or array.
+        if !self.path.is_empty() && self.path == self.envelope.wanted && self.path != self.wanted {
+            self.collect(input)?;
+        }
         if self.levels.len() == MAX_DEPTH {
             return Err(input.error(Fault::TooDeep));
         }
@@ -96,35 +114,44 @@ impl Walk {
         Ok(())
     }
 
-    fn note_failure(&mut self, input: &mut Input) -> Result<()> {
-        let key = self.path.to_lowercase();
-        if self.path == self.wanted || !["error", "errors", "success", "ok", "status"].contains(&key.as_str()) {
-            return Ok(());
-        }
-        let Ok((_, length)) = input.look(|scanner| scanner.value(0))? else { return Ok(()) };
-        let mut value = String::new();
-        minify(&String::from_utf8_lossy(&input.window.rest()[..length]), &mut value);
-        let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value.trim_matches('"')));
-        let failed = match key.as_str() {
-            "success" | "ok" => is_one_of(&["false"]),
-            "status" => is_one_of(&["error", "fail", "failed", "failure"]),
-            _ => !is_one_of(&["null", "false", "0", "", "[]", "{}", "none", "ok"]),
-        };
-        if failed && (self.document.failure.is_none() || key.starts_with("error")) {
-            self.document.failure = Some((quote(&format!("{key}: {value}")), value.starts_with('[')));
-        }
-        Ok(())
+    /// Offers the value at `path` to the envelope, and returns its length. None of it is used up.
+    fn collect(&mut self, input: &mut JsonInput) -> Result<usize> {
+        let (kind, length) = input.look(|scanner| scanner.value(0))?.map_err(|fault| input.error(fault))?;
+        self.envelope.offer(&self.path, self.levels.len(), kind, &input.window.rest()[..length]);
+        Ok(length)
     }
 
-    /// At a document's end: it had records, or an empty array and no word of a failure.
-    fn judge(&self, input: &Input) -> Result<()> {
+    /// What the document that has just ended says went wrong, with the way out if it may be data after all.
+    fn failure(&self) -> Option<String> {
+        let Document { start, arrays, has_records, .. } = &self.document;
+        let paths = self.envelope.fields.iter().map(|field| field.path.as_str());
+        let failure = reported_failure(&self.envelope, *has_records)
+            .or_else(|| (arrays.is_empty() && has_only_error_keys(paths)).then(|| start.clone()))?;
+        let way_out = if *has_records {
+            "; if the records are good all the same, set check_errors = false"
+        } else if self.wanted.is_empty() && arrays.is_empty() {
+            "; if that is one record, set records = \".\""
+        } else {
+            ""
+        };
+        Some(failure + way_out)
+    }
+
+    /// At a document's end: it has the array of records, and no word of a failure.
+    fn judge(&mut self, input: &JsonInput) -> Result<()> {
+        if !self.levels.is_empty() || self.envelope.is_record {
+            return Ok(());
+        }
         let (name, wanted) = (&input.name, &self.wanted);
-        let Document { start, arrays, has_array, has_records, failure } = &self.document;
-        match failure {
-            _ if !self.levels.is_empty() => return Ok(()),
-            Some((failure, is_list)) if *is_list || !has_records => refuse!("{name} reports an error: {failure}"),
-            _ if *has_array => return Ok(()),
-            _ => {}
+        if self.check_errors
+            && let Some(failure) = self.failure()
+        {
+            self.met_error_reply = true;
+            refuse!("{name} reports an error: {failure}");
+        }
+        let Document { start, arrays, has_array, .. } = &self.document;
+        if *has_array {
+            return Ok(());
         }
         let arrays = arrays.join(", ");
         match (wanted.is_empty(), arrays.is_empty()) {

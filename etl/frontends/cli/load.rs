@@ -1,6 +1,5 @@
 //! `etld load`: the `load` step with no config file, run in this process.
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,8 @@ use super::{Invocation, failed, print, print_json};
 use crate::base::schedule::{self, Schedule};
 use crate::base::zone::Zone;
 use crate::base::{Location, StepError, clock, logging, redact, text};
-use crate::config::{self, ConfigTable, Keys, Settings};
+use crate::config::{self, ConfigTable, Keys};
+use crate::db::Database;
 use crate::db::receipts::Receipt;
 use crate::engine::operations::{OperationError, Result};
 use crate::engine::runner;
@@ -54,7 +54,7 @@ impl LoadArgs {
         let step = Keys::new(&table, &dir)
             .read_all(|keys| LoadStep::read(keys, StandardInput::Readable))
             .map_err(|error| OperationError::Usage(error.to_string()))?;
-        let database = self.location(invocation, &dir)?;
+        let database = invocation.database(self.database.as_deref())?;
         // Opening a SQLite file creates it. A dry run must not, so it loads into a temporary one instead.
         let needs_scratch = self.dry_run && database.file().is_some_and(|file| !file.exists());
         let scratch = if needs_scratch { Some(tempfile::tempdir().map_err(failed)?) } else { None };
@@ -65,24 +65,37 @@ impl LoadArgs {
 
         let report = Arc::new(Mutex::new(StepReport::default()));
         let collected = report.clone();
-        let context = Context::new(setup(destination), move |event| {
+        let context = Context::new(setup(destination.clone()), move |event| {
             drop(collected.lock().unwrap_or_else(PoisonError::into_inner).absorb(event))
         });
         let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}").expect("a valid template");
         let bar = ProgressBar::no_length().with_style(style);
         let began = Instant::now();
         logging::keep_below(&bar);
-        let loaded = step.load(&context, if self.dry_run { Commit::Never } else { Commit::Plain }).await;
+        let loaded = async {
+            if !self.dry_run {
+                return step.load(&context, context.database().await?, Commit::Plain).await;
+            }
+            let opened = match scratch {
+                Some(_) => context.database().await?,
+                None => Database::open_for_trial(&destination, context.setup().timeout / 2).await?,
+            };
+            step.load(&context, opened, Commit::Never).await
+        };
+        let loaded = loaded.await;
         bar.finish_and_clear();
 
         let report = report.lock().unwrap_or_else(PoisonError::into_inner);
         match loaded {
-            Ok(loaded) if self.json => print_json(&self.counts(&loaded)),
+            Ok(loaded) if self.json => print_json(&self.counts(&loaded, &report)),
             Ok(loaded) => self.print_summary(&loaded, &report, &database, began.elapsed()),
-            Err(StepError::NoData(reason)) if self.json => {
-                print_json(&json!({"status": "no_data", "message": redact::scrub(&reason)}))
+            Err(StepError::NoData(reason)) if self.json => print_json(
+                &json!({"status": "no_data", "message": redact::scrub(&reason), "notes": report.notes, "warnings": report.warnings}),
+            ),
+            Err(no_data @ StepError::NoData(_)) => {
+                print(no_data.to_string());
+                print_remarks(&report);
             }
-            Err(no_data @ StepError::NoData(_)) => print(no_data.to_string()),
             Err(error) => {
                 return Err(OperationError::Failed(format!(
                     "{error}\nNothing was written. To give a setting here: --set KEY=VALUE"
@@ -96,17 +109,18 @@ impl LoadArgs {
         let rows = text::count(report.rows.unwrap_or(0), "row");
         let breakdown = report.breakdown.as_deref().unwrap_or_default();
         print(format!("{}: {rows} ({breakdown}) · {} · {database}", self.into, text::duration(elapsed)));
-        report.notes.iter().chain(&report.warnings).for_each(print);
+        print_remarks(report);
         if self.dry_run {
             print(format!("columns: {}\nThis was a dry run: nothing was written.", loaded.columns.join(", ")));
         }
     }
 
-    fn counts(&self, Loaded { written, rejects, .. }: &Loaded) -> serde_json::Value {
+    fn counts(&self, Loaded { written, rejects, .. }: &Loaded, report: &StepReport) -> serde_json::Value {
         json!({
             "status": "ok", "rows": written.rows() + rejects.count, "new": written.new, "changed": written.changed,
             "unchanged": written.unchanged, "repeated": written.repeated, "rejected": rejects.count,
-            "added_columns": written.added, "dry_run": self.dry_run,
+            "ignored": written.ignored, "added_columns": written.added, "dry_run": self.dry_run,
+            "notes": report.notes, "warnings": report.warnings,
         })
     }
 
@@ -144,18 +158,11 @@ impl LoadArgs {
         }
         Ok(keys)
     }
+}
 
-    fn location(&self, invocation: &Invocation, dir: &Path) -> Result<Location> {
-        match &self.database {
-            Some(path) if !path.contains(':') => Ok(Location::Sqlite(dir.join(path))),
-            Some(url) => {
-                redact::register_url_passwords(url);
-                Location::parse(url, dir).map_err(|cause| OperationError::Usage(format!("--database {cause}")))
-            }
-            None if invocation.is_config_given || invocation.path.exists() => Ok(invocation.settings()?.database),
-            None => Ok(Settings::without_file(dir)?.database),
-        }
-    }
+fn print_remarks(report: &StepReport) {
+    report.notes.iter().for_each(print);
+    report.warnings.iter().for_each(|warning| print(format!("warning: {warning}")));
 }
 
 /// A stand-in for a run, as `etld load` has none.
@@ -169,5 +176,6 @@ fn setup(database: Location) -> AttemptSetup {
         timeout: Duration::from_secs(600),
         data_dir: std::env::temp_dir(),
         database,
+        sharing: Default::default(),
     }
 }

@@ -10,9 +10,12 @@ mod init;
 mod load;
 mod logs;
 mod next;
+mod query;
+mod reset;
 mod run;
 mod schema;
 mod status;
+mod tables;
 mod validate;
 
 use std::io::Write;
@@ -27,7 +30,7 @@ use nix::sys::signal::Signal;
 pub use self::init::{BUILT_IN_TEMPLATES, ProjectTemplate};
 use crate::base::os::signals::Signals;
 use crate::base::os::{self, Role};
-use crate::base::{logging, redact};
+use crate::base::{Location, logging, redact};
 use crate::config::{ConfigError, ConfigFile, Settings};
 use crate::engine::daemon;
 use crate::engine::daemon::Frontend;
@@ -124,6 +127,15 @@ enum Command {
         "cat orders.json | etld load - --into orders --mode replace"
     ))]
     Load(load::LoadArgs),
+    /// List the tables, with their rows, size, last load and cursor
+    #[command(after_help = examples!("etld tables", "etld tables --json"))]
+    Tables(tables::TablesArgs),
+    /// Run a query that only reads, and print its rows
+    #[command(after_help = examples!("etld query 'SELECT * FROM orders LIMIT 5'", "etld query --json 'SELECT count(*) AS n FROM orders'"))]
+    Query(query::QueryArgs),
+    /// Forget a load's cursor and the files that it has read
+    #[command(after_help = examples!("etld reset daily --step orders", "etld reset daily --step visits --keep", "etld reset --table prices"))]
+    Reset(reset::ResetArgs),
     /// Print the JSON Schema of etld.toml, for an editor
     #[command(after_help = examples!("etld schema > etld.schema.json"))]
     Schema,
@@ -168,6 +180,20 @@ impl Invocation {
 
     fn settings(&self) -> std::result::Result<Settings, ConfigError> {
         Settings::load(&self.path, self.plugins.registry.apps())
+    }
+
+    /// The database that `--database` names, else the config's, else the default one.
+    fn database(&self, given: Option<&str>) -> Result<Location> {
+        let dir = std::env::current_dir().map_err(failed)?;
+        match given {
+            Some(path) if !path.contains(':') => Ok(Location::Sqlite(dir.join(path))),
+            Some(url) => {
+                redact::register_url_passwords(url);
+                Location::parse(url, &dir).map_err(|cause| OperationError::Usage(format!("--database {cause}")))
+            }
+            None if self.is_config_given || self.path.exists() => Ok(self.settings()?.database),
+            None => Ok(Settings::without_file(&dir)?.database),
+        }
     }
 
     /// The config's ledger. If the config is broken, the ledger in the default place is used if there is one,
@@ -258,6 +284,9 @@ impl Command {
             Self::Doctor(command) => return command.execute(&invocation).await,
             Self::Health => return Ok(health::execute(&invocation).await),
             Self::Load(command) => command.execute(&invocation).await?,
+            Self::Tables(command) => command.execute(&invocation).await?,
+            Self::Query(command) => command.execute(&invocation).await?,
+            Self::Reset(command) => command.execute(&invocation).await?,
             Self::Init(command) => command.execute(&invocation)?,
             Self::Schema => print_json(&schema::of(&invocation.plugins.registry)),
             Self::Completions(command) => command.execute(&invocation),
@@ -311,7 +340,12 @@ mod tests {
         for command in Arguments::command().get_subcommands() {
             let examples = command.get_after_help().unwrap_or_else(|| panic!("{command} has none")).to_string();
             for example in examples.lines().skip(1) {
-                let words = example.split(' ').skip_while(|word| *word != "etld").take_while(|word| *word != ">");
+                let mut in_quotes = false;
+                let words = example.split(|character| {
+                    in_quotes ^= character == '\'';
+                    character == ' ' && !in_quotes
+                });
+                let words = words.skip_while(|word| *word != "etld").take_while(|word| *word != ">");
                 let matches = Arguments::command().try_get_matches_from(words).unwrap();
                 assert_eq!(matches.subcommand_name(), Some(command.get_name()), "{example}");
             }

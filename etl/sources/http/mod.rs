@@ -1,42 +1,40 @@
-//! An HTTP API as a source. Every page is downloaded whole before anything is written.
+//! An HTTP API as a source. Every page is downloaded whole, and checked, before anything is written.
+//!
+//! `download` fetches a page, `signs` reads what it says of further ones, `paging` chooses the next,
+//! and `verdict` decides whether the finished walk got every row.
 
+mod advice;
 mod auth;
-mod envelope;
+mod download;
+mod headers;
 mod paging;
+mod repeats;
+mod request;
+mod signs;
+mod totals;
+mod verdict;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Method, Response, StatusCode};
+use reqwest::StatusCode;
 use serde_json::Value;
-use url::Url;
 
 pub use auth::Auth;
-pub use paging::Paginate;
+pub use request::{Call, Paginate};
 
-use self::envelope::Envelope;
-use self::paging::{NextPage, PageReply, Pager};
-use super::chain::{FetchedPage, Pages, fingerprint};
-use super::cursor::Cursors;
-use super::fetched::{Fetched, OnChange};
-use super::spool::{Page, Spool};
-use crate::base::http::{FetchError, Fetcher, Request, label};
-use crate::base::progress::{self, Ticker};
+use self::download::{Download, PageAnswer};
+use self::paging::Pager;
+use self::verdict::{AcceptedWalk, FinishedWalk};
+use super::pages::{FetchedPage, Pages};
+use super::{Listing, SourceKind};
+use crate::base::http::{Fetcher, label};
 use crate::base::{StepError, text};
-use crate::data::names::pair;
 use crate::formats::Format;
 use crate::formats::error::Result;
 
-/// The request for one item's first page, with its placeholders filled in.
-pub struct Call {
-    pub item: String,
-    pub method: Method,
-    pub url: Url,
-    pub headers: HeaderMap,
-    /// An object is sent as JSON, and a string as it is.
-    pub body: Option<Value>,
-}
+/// How many notes are given one by one, where many items of `each` have one. The same goes for warnings.
+const MAX_LINES: usize = 5;
 
 pub struct Web<'a> {
     pub fetcher: Fetcher,
@@ -44,181 +42,102 @@ pub struct Web<'a> {
     pub paginate: &'a Paginate,
     pub format: Arc<dyn Format>,
     pub item_column: Option<String>,
-}
-
-struct Download {
-    spool: Spool,
-    links: Vec<FetchedPage>,
-    authorization: Option<HeaderValue>,
-    ticker: Ticker,
-    bytes: u64,
+    /// The key's columns, under the source's names. Those that the records lack are passed over.
+    pub key: Vec<String>,
+    /// Whether a count that the source states is compared with the records.
+    pub check_total: bool,
 }
 
 impl Web<'_> {
-    pub async fn fetch(
-        self,
-        calls: Vec<Call>,
-        folder: &Path,
-        cursors: Option<Cursors>,
-        on_change: OnChange,
-    ) -> Result<Fetched> {
-        let mut download = Download {
-            spool: Spool::new(folder)?,
-            links: Vec::new(),
-            authorization: None,
-            ticker: Ticker::start(),
-            bytes: 0,
-        };
+    pub async fn fetch(self, calls: Vec<Call>, folder: &Path) -> Result<Listing> {
+        let mut download = Download::new(&self, folder)?;
+        let mut pages = Vec::new();
+        let mut notes = Vec::new();
+        let mut warnings = Vec::new();
+        let mut stated_count = (!calls.is_empty()).then_some(0);
         for call in &calls {
-            self.fetch_pages(call, &mut download).await.map_err(|error| match error {
-                StepError::Abort(cause) if !call.item.is_empty() => {
-                    StepError::Abort(format!("for {}: {cause}", call.item))
-                }
-                StepError::Retryable(cause) if !call.item.is_empty() => {
-                    StepError::Retryable(format!("for {}: {cause}", call.item))
-                }
+            let for_item =
+                |line: String| if call.item.is_empty() { line } else { format!("for {}: {line}", call.item) };
+            let (item_pages, accepted) = self.fetch_item(call, &mut download).await.map_err(|error| match error {
+                StepError::Abort(cause) => StepError::Abort(for_item(cause)),
+                StepError::Retryable(cause) => StepError::Retryable(for_item(cause)),
                 other => other,
             })?;
+            pages.extend(item_pages);
+            notes.extend(accepted.notes.into_iter().map(for_item));
+            warnings.extend(accepted.warnings.into_iter().map(for_item));
+            stated_count = stated_count.zip(accepted.stated_count).map(|(sum, count)| sum + count);
         }
         let name = match calls.as_slice() {
             [only] => label(&only.url),
             _ => calls.first().map(|call| call.url.origin().ascii_serialization()).unwrap_or_default(),
         };
-        let asked: String =
+        let request: String =
             calls.iter().map(|call| format!("{} {:?}\n", call.url, call.body.as_ref().map(Value::to_string))).collect();
-        // The items are part of the content, and so of its digest.
-        let mut items = calls.iter().filter(|_| self.item_column.is_some()).map(|call| call.item.as_str());
-        items.try_for_each(|item| download.spool.write(item.as_bytes()))?;
-        let pages = Pages { name, links: download.links, format: self.format, item_column: self.item_column, cursors };
-        Fetched::new(pages, &asked, download.spool.digest(), on_change)
+        // Items that go into a column are part of the content, and so of its digest.
+        let items: String = match self.item_column {
+            Some(_) => calls.iter().map(|call| call.item.as_str()).collect(),
+            None => String::new(),
+        };
+        let digest = download.digest(pages.iter().map(|fetched| &fetched.page), &items)?;
+        let (notes, warnings) = (shorten(notes, "more note"), shorten(warnings, "more warning"));
+        let pages = Pages { name, pages, digest, format: self.format, item_column: self.item_column };
+        Ok(Listing { stated_count, notes, warnings, ..pages.into_listing(SourceKind::Url, &request) })
     }
 
-    async fn fetch_pages(&self, call: &Call, download: &mut Download) -> Result<()> {
-        let mut pager = Pager::new(self.paginate);
-        let mut turn = pager.first();
+    /// Walks through one item's pages until a walk is accepted.
+    async fn fetch_item(&self, call: &Call, download: &mut Download<'_>) -> Result<(Vec<FetchedPage>, AcceptedWalk)> {
+        let name = label(&call.url);
+        let parameters = call.parameters();
+        let mut earlier = Vec::new();
         loop {
-            let response = self.send(call.request(turn.as_ref()), &mut download.authorization).await?;
-            let (url, link, no_content) = (
-                response.url().clone(),
-                paging::next_link(response.headers()),
-                response.status() == StatusCode::NO_CONTENT,
-            );
-            let name = label(&call.url);
-            let page = download.save(response, &name).await?;
-            if page.is_empty() && !no_content {
-                return Err(StepError::Retryable(format!("{name} answered with an empty body")));
+            let mut pager = Pager::new(&name, self.paginate, &parameters, self.check_total);
+            let mut pages = Vec::new();
+            loop {
+                let request = call.request(pager.next.as_ref())?;
+                let (page, reply) = match download.page(&request, &name, &parameters).await? {
+                    PageAnswer::Data(_, reply) if pager.is_past_the_end(&reply)? => break,
+                    PageAnswer::Data(page, reply) => (page, reply),
+                    PageAnswer::NoData(status, _) if means_past_the_end(status, &pager) => break,
+                    PageAnswer::NoData(_, error) => return Err(error),
+                };
+                let goes_on = pager.turn(&reply)?;
+                let number = if self.paginate.is_paged() { format!("page {}", pager.pages) } else { String::new() };
+                let place = format!("{} {number}", call.item).trim().to_owned();
+                pages.extend(page.map(|page| FetchedPage { page, place, item: call.item.clone() }));
+                if !goes_on {
+                    break;
+                }
             }
-            let mut seen = PageReply {
-                url,
-                link,
-                envelope: Envelope::read(page.reader()),
-                records: 0,
-                content: 0,
-                last_value: None,
+            let walk = FinishedWalk {
+                records: pager.records,
+                repeats: pager.repeat_finder.repeats,
+                total: pager.counts.range(),
+                is_positional: pager.is_positional,
             };
-            if let Some(complaint) = seen.envelope.error() {
-                return Err(StepError::Retryable(format!("{name} answered with an error: {complaint}")));
+            if let Some(mut accepted) = verdict::judge(&name, &walk, &earlier, !self.key.is_empty())? {
+                accepted.warnings.extend(pager.warning);
+                return Ok((pages, accepted));
             }
-            let is_paged = !matches!(self.paginate, Paginate::Unset | Paginate::Off);
-            if is_paged && !no_content {
-                self.count(&page, &mut seen)?;
-            }
-            turn = pager.next(&name, &seen)?;
-            let number = if is_paged { format!("page {}", pager.pages) } else { String::new() };
-            let place = format!("{} {number}", call.item).trim().to_owned();
-            download.links.extend((!no_content).then(|| FetchedPage { page, place, item: call.item.clone() }));
-            if turn.is_none() {
-                return Ok(());
-            }
+            tracing::info!("{name} may have changed while its pages were read; walking them again");
+            earlier.push(walk);
         }
-    }
-
-    /// The reply, if it is a good one. An OAuth2 token that has run out is replaced once.
-    async fn send(&self, mut request: Request, authorization: &mut Option<HeaderValue>) -> Result<Response> {
-        loop {
-            let is_fresh = authorization.is_none();
-            if let Some(auth) = self.auth.filter(|_| is_fresh) {
-                *authorization = Some(auth.header(&self.fetcher).await?);
-            }
-            if let Some(value) = authorization {
-                request.headers.insert(AUTHORIZATION, value.clone());
-            }
-            let response = self.fetcher.send(&request).await?;
-            match response.status() {
-                StatusCode::UNAUTHORIZED if !is_fresh && matches!(self.auth, Some(Auth::Client { .. })) => {
-                    *authorization = None
-                }
-                status
-                    if status.is_success()
-                        && (status != StatusCode::PARTIAL_CONTENT || *self.paginate != Paginate::Unset) =>
-                {
-                    return Ok(response);
-                }
-                _ => return Err(FetchError::refused(response).await.into()),
-            }
-        }
-    }
-
-    fn count(&self, page: &Page, seen: &mut PageReply) -> Result<()> {
-        let stream = page.stream();
-        let mut records = self.format.decode(&stream)?;
-        while records.advance()? {
-            seen.records += 1;
-            // The first few tell one page from another.
-            if seen.records <= 20 {
-                seen.content = seen.content.rotate_left(1) ^ fingerprint(&*records);
-            }
-            if let Paginate::After { column, .. } = self.paginate {
-                seen.last_value = pair(&[column], records.columns())[0]
-                    .map(|column| records.cell(column).to_string())
-                    .filter(|value| !value.is_empty());
-            }
-        }
-        Ok(())
     }
 }
 
-impl Download {
-    async fn save(&mut self, mut response: Response, name: &str) -> Result<Page> {
-        let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(str::to_owned);
-        let end = self.bytes + response.content_length().unwrap_or(0);
-        while let Some(chunk) = response.chunk().await.map_err(|error| FetchError::broken(response.url(), error))? {
-            self.spool.write(&chunk)?;
-            self.bytes += chunk.len() as u64;
-            progress::reached(self.bytes, end.max(self.bytes));
-            self.ticker.say(|| {
-                format!("{} in {}", indicatif::DecimalBytes(self.bytes), text::count(self.links.len() + 1, "page"))
-            });
-        }
-        self.spool.seal(name.to_owned(), media_type)
-    }
+/// Whether an answer without data confirms that the page before it was the last.
+fn means_past_the_end(status: StatusCode, pager: &Pager) -> bool {
+    // These say nothing of the page that was asked for.
+    let is_about_server_or_client = status.is_server_error()
+        || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+    if is_about_server_or_client { pager.is_sure_of_end() } else { pager.expects_end() }
 }
 
-impl Call {
-    /// A paging parameter goes into the JSON body if that has a key for it, and else into the query.
-    fn request(&self, turn: Option<&NextPage>) -> Request {
-        let (mut url, mut body) = (self.url.clone(), self.body.clone());
-        match turn {
-            Some(NextPage::Url(next)) => url = next.clone(),
-            Some(NextPage::Parameter(name, value)) => match body
-                .as_mut()
-                .and_then(|body| body.pointer_mut(&format!("/{}", name.replace('.', "/"))))
-            {
-                Some(slot) => *slot = value.clone(),
-                None => {
-                    let is_other =
-                        |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).all(|(key, _)| key != name.as_str());
-                    let others: Vec<&str> = self.url.query().unwrap_or_default().split('&').filter(is_other).collect();
-                    url.set_query(Some(&others.join("&")));
-                    url.query_pairs_mut().append_pair(name, &crate::config::as_text(value));
-                }
-            },
-            None => {}
-        }
-        let body = body.map(|body| match body {
-            Value::String(text) => ("application/x-www-form-urlencoded", text),
-            json => ("application/json", json.to_string()),
-        });
-        Request { method: self.method.clone(), url, trusted: self.url.origin(), headers: self.headers.clone(), body }
+fn shorten(mut lines: Vec<String>, noun: &str) -> Vec<String> {
+    if lines.len() > MAX_LINES + 1 {
+        let rest = lines.split_off(MAX_LINES);
+        rest.iter().for_each(|line| tracing::info!("{line}"));
+        lines.push(format!("and {} in the log", text::count(rest.len(), noun)));
     }
+    lines
 }

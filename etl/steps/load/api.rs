@@ -16,7 +16,8 @@ use crate::config::declaration::{Key, KeyShape};
 use crate::config::values::{AtLeast, EnvText, Named, Rate, Words};
 use crate::config::{ConfigTable, KeyError, Keys, choice_type, declare_keys};
 use crate::formats::Format;
-use crate::sources::{Auth, Call, Cursors, Fetched, OnChange, Paginate, Web};
+use crate::load::Load;
+use crate::sources::{Auth, Call, Listing, Paginate, Web};
 use crate::step::Context;
 
 declare_keys! {
@@ -28,9 +29,11 @@ declare_keys! {
         /// Headers of each request
         headers: Option<Named<String>>;
         /// How to sign in
-        auth: Option<auth_key::Table>;
+        auth: Option<auth_key::InlineTable>;
         /// How to ask for the next page
         paginate: Option<PaginateForms>;
+        /// Whether fewer rows than the source states fail the load
+        check_total: bool = true;
         /// One request for each of these, as {{ item }}
         each: Option<Words>;
         /// A column that gets each row's item
@@ -71,13 +74,13 @@ declare_keys! {
         offset: Option<String>;
         /// The first page or offset
         start: Option<u64>;
-        /// The path of the next page's URL in a reply
+        /// The path of the next page's URL in a reply, or header.NAME
         next: Option<String>;
-        /// The path of the next page's token in a reply
+        /// The path of the next page's token in a reply, or header.NAME
         cursor: Option<String>;
         /// The column whose last value asks for the next page
         after: Option<String>;
-        /// The parameter that takes the value of cursor or after
+        /// The parameter that takes the value of cursor or after, or header.NAME
         param: Option<String>;
     }
 }
@@ -89,7 +92,7 @@ struct PaginateForms;
 
 impl KeyShape for PaginateForms {
     fn schema() -> Value {
-        let mut table = paginate_key::Table::schema();
+        let mut table = paginate_key::InlineTable::schema();
         table["title"] = key::paginate.name.into();
         serde_json::json!({"anyOf": [table, {"const": "link"}, {"const": false}]})
     }
@@ -104,6 +107,9 @@ pub struct Api {
     names: Vec<&'static str>,
     auth: Option<Auth>,
     paginate: Paginate,
+    check_total: bool,
+    /// The key's columns, under the source's names.
+    key: Vec<String>,
     items: Vec<String>,
     item_column: Option<String>,
     gap: Duration,
@@ -115,13 +121,16 @@ impl Api {
     /// `read_url` reads `from`, given the names that its placeholders may have.
     pub fn read(
         keys: &mut Keys,
-        has_cursor: bool,
+        load: &Load,
         read_url: impl FnOnce(&Keys, &[&str]) -> Result<Template, KeyError>,
     ) -> Result<Self, KeyError> {
         let items = keys.get(key::each)?.map(|each| each.0);
-        let names =
-            [&RUN_NAMES[..], if has_cursor { &["cursor"] } else { &[] }, if items.is_some() { &["item"] } else { &[] }]
-                .concat();
+        let names = [
+            &RUN_NAMES[..],
+            if load.cursor.is_some() { &["cursor"] } else { &[] },
+            if items.is_some() { &["item"] } else { &[] },
+        ]
+        .concat();
         let url = read_url(keys, &names)?;
         let body = keys.get(key::body)?;
         if let Some(body) = &body {
@@ -141,38 +150,45 @@ impl Api {
             names,
             auth: keys.get_table(key::auth, read_auth)?,
             paginate: read_paginate(keys)?,
+            check_total: keys.get(key::check_total)?,
+            key: load.target.key.iter().map(|column| load.header_of(column).to_owned()).collect(),
             items: items.unwrap_or_else(|| vec![String::new()]),
             item_column,
             gap: keys.get(key::rate)?.map_or(Duration::ZERO, |rate| rate.gap),
             silence: keys.get(key::read_timeout)?.0,
-            format: super::format::read(keys)?,
+            format: super::format::read(keys, load)?,
         })
     }
 
+    pub fn reads_first_page_only(&self) -> bool {
+        self.paginate == Paginate::Off
+    }
+
+    /// `cursor_of` gives an item's `{{ cursor }}`.
     pub async fn fetch(
         &self,
         context: &Context,
-        cursors: Option<Cursors>,
-        on_change: OnChange,
-    ) -> Result<Fetched, StepError> {
+        cursor_of: &(dyn Fn(&str) -> String + Sync),
+    ) -> Result<Listing, StepError> {
         let calls = self.items.iter().map(|item| {
             let value_of = |name: &str| match name {
                 "item" => item.clone(),
-                "cursor" => cursors.as_ref().map(|cursors| cursors.value(item)).unwrap_or_default(),
+                "cursor" => cursor_of(item),
                 _ => context.value(name).to_string(),
             };
             self.call(item, &value_of).map_err(StepError::Abort)
         });
         let calls = calls.collect::<Result<_, _>>()?;
-        let (fetcher, format) = (Fetcher::new(self.gap, self.silence)?, self.format.clone());
         let web = Web {
-            fetcher,
+            fetcher: Fetcher::new(self.gap, self.silence)?,
             auth: self.auth.as_ref(),
             paginate: &self.paginate,
-            format,
+            format: self.format.clone(),
             item_column: self.item_column.clone(),
+            key: self.key.clone(),
+            check_total: self.check_total,
         };
-        web.fetch(calls, context.data_dir(), cursors, on_change).await
+        web.fetch(calls, context.data_dir()).await
     }
 
     fn call(&self, item: &str, value_of: &dyn Fn(&str) -> String) -> Result<Call, String> {

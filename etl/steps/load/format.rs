@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::config::{KeyError, Keys, choice_type, declare_keys};
+use crate::data::cell::Type;
 use crate::formats::{AnyFormat, Csv, Format, Syntax};
+use crate::load::Load;
 
 declare_keys! {
     pub mod key {
@@ -11,6 +13,8 @@ declare_keys! {
         format: Option<Syntax>;
         /// JSON: the dotted path to the array
         records: Option<String>;
+        /// JSON: whether a reply that reports an error fails the load
+        check_errors: bool = true;
         /// xlsx: the sheet's name
         sheet: Option<String>;
         /// zip: a name or pattern that matches one file
@@ -28,7 +32,7 @@ declare_keys! {
 
 choice_type!(Syntax, Syntax::NAMES);
 
-pub fn read(keys: &mut Keys) -> Result<Arc<dyn Format>, KeyError> {
+pub fn read(keys: &mut Keys, load: &Load) -> Result<Arc<dyn Format>, KeyError> {
     let syntax = keys.get(key::format)?;
     let records = keys.get(key::records)?;
     let sheet = keys.get(key::sheet)?;
@@ -42,7 +46,10 @@ pub fn read(keys: &mut Keys) -> Result<Arc<dyn Format>, KeyError> {
     let member =
         member.map_err(|error| keys.error(key::member.name, format!("is not a valid pattern: {}", error.msg)))?;
     let csv = csv(keys, (syntax == Some(Syntax::Tsv)).then_some(b'\t'))?;
-    Ok(Arc::new(AnyFormat { syntax, csv, records, sheet, member }))
+    let ignores_errors = !keys.get(key::check_errors)?;
+    let json_columns = load.columns.iter().filter(|(_, kind)| *kind == Type::Json);
+    let whole_keys = json_columns.map(|(column, _)| load.header_of(column).to_owned()).collect();
+    Ok(Arc::new(AnyFormat { syntax, csv, records, ignores_errors, whole_keys, sheet, member }))
 }
 
 fn csv(keys: &mut Keys, implied: Option<u8>) -> Result<Csv, KeyError> {

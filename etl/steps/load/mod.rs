@@ -2,6 +2,7 @@
 
 mod api;
 mod format;
+mod identity;
 mod origin;
 
 use std::path::PathBuf;
@@ -14,11 +15,12 @@ use crate::base::{StepError, text};
 use crate::config::declaration::{KeyShape, KeyValue};
 use crate::config::values::Named;
 use crate::config::{KeyError, Keys, choice_type, declare_keys};
+use crate::data::TableName;
 use crate::data::cell::Type;
 use crate::data::types::{DecimalMark, ParseOptions};
-use crate::db::write::{Mode, Target};
-use crate::load::{Commit, Load, Loaded, MAX_REJECTS, REJECTS_TABLE};
-use crate::sources::OnChange;
+use crate::db::{Database, Mode, Target};
+use crate::load::{Commit, Identity, Load, LoadRun, Loaded, MAX_REJECTS, Owner, REJECTS_TABLE};
+use crate::sources::SourceKind;
 use crate::step::{Context, Step, StepKind};
 
 pub const KIND: StepKind =
@@ -32,6 +34,10 @@ declare_keys! {
         key: Option<Vec<String>>;
         /// Default: upsert with a key, else append
         mode: Option<Mode>;
+        /// Upsert: a JSON record sets only the keys that it has
+        partial: bool = false;
+        /// Replace: a file or an API with no rows empties the table
+        allow_empty: bool = false;
         /// Types of columns. Default: inferred
         columns: Option<ByColumn<Type>>;
         /// New names of columns
@@ -68,47 +74,98 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
 
 impl LoadStep {
     pub fn read(keys: &mut Keys, stdin: StandardInput) -> Result<Self, KeyError> {
+        let written = keys.rest();
         origin::check_present(keys)?;
-        let load = read_load(keys)?;
-        let on_change = if keys.get(key::mode)?.is_some() { OnChange::Snapshot } else { OnChange::Grown };
-        Ok(Self { dir: keys.dir().to_owned(), origin: Origin::read(keys, &load, on_change, stdin)?, load })
+        identity::check_no_placeholders(keys, &written)?;
+        let mut load = read_load(keys)?;
+        let origin = Origin::read(keys, &mut load, stdin)?;
+        load.identity = identity::read(&written);
+        Ok(Self { dir: keys.dir().to_owned(), origin, load })
     }
 
-    pub async fn load(&self, context: &Context, commit: Commit<'_>) -> Result<Loaded, StepError> {
-        let mut database = context.database().await?;
-        let loaded = async {
+    pub fn target(&self) -> &Target {
+        &self.load.target
+    }
+
+    /// Loads into `database`, and reports to `context`. It closes the database.
+    pub async fn load(
+        &self,
+        context: &Context,
+        mut database: Database,
+        commit: Commit<'_>,
+    ) -> Result<Loaded, StepError> {
+        let loaded = self.load_once(context, &mut database, commit).await;
+        database.close().await;
+        let loaded = loaded?;
+        report(context, &loaded);
+        loaded.no_data.clone().map_or(Ok(loaded), |reason| Err(StepError::NoData(reason)))
+    }
+
+    async fn load_once(
+        &self,
+        context: &Context,
+        database: &mut Database,
+        commit: Commit<'_>,
+    ) -> Result<Loaded, StepError> {
+        let mut owner = self.load.identity.command_owner();
+        if let Commit::With(receipt) = commit {
             // An earlier attempt may have committed, and its input be gone since.
-            if let Commit::With(receipt) = commit
-                && let Some(earlier) = receipt.find(&mut database).await?
-            {
+            if let Some(earlier) = receipt.find(database).await? {
                 return Ok(earlier);
             }
-            let source = self.origin.gather(&self.dir, &self.load, context, &mut database).await?;
-            self.load.run(&*source, &mut database, context.data_dir(), commit).await
+            owner = Owner { pipeline: receipt.pipeline.clone(), step: context.step_name().to_owned() };
+        }
+        let sharing = context.setup().sharing;
+        let run = LoadRun {
+            owner,
+            slot: context.slot(),
+            dir: &self.dir,
+            scratch_dir: context.data_dir(),
+            has_namesake: sharing.has_namesake,
+            shares_input: sharing.shares_input,
         };
-        let loaded = loaded.await;
-        database.close().await;
-        loaded.inspect(|loaded| report(context, loaded))
+        let recalled = self.load.recall(&run, database).await?;
+        let listing = self.origin.list(&self.dir, &self.load, &recalled, context).await?;
+        self.load.run(&run, recalled, &listing, database, commit).await
     }
 }
 
+/// What depends on the source is left for `Origin::read` to fill in.
 fn read_load(keys: &mut Keys) -> Result<Load, KeyError> {
     let target = target(keys)?;
-    let columns = keys.get(key::columns)?.map_or_else(Vec::new, |columns| columns.0);
-    let select = keys.get(key::select)?.unwrap_or_default();
-    let rename = keys.get(key::rename)?.map_or_else(Vec::new, |rename| rename.0);
     let max_rejects = keys.get(key::max_rejects)?;
     if max_rejects > MAX_REJECTS {
         return Err(
             keys.error(key::max_rejects.name, format!("no more than {MAX_REJECTS} rows can be kept; use that or less"))
         );
     }
-    Ok(Load { target, columns, select, rename, options: options(keys)?, max_rejects })
+    let is_partial = keys.get(key::partial)?;
+    if is_partial && target.mode != Mode::Upsert {
+        return Err(keys.error(key::partial.name, "is for an upsert; set a `key`, and no other `mode`"));
+    }
+    let allows_empty = keys.get(key::allow_empty)?;
+    if allows_empty && target.mode != Mode::Replace {
+        return Err(keys.error(key::allow_empty.name, "is for mode = \"replace\"; no other mode empties a table"));
+    }
+    Ok(Load {
+        identity: Identity::default(),
+        source_kind: SourceKind::Files,
+        cursor: None,
+        target,
+        columns: keys.get(key::columns)?.map_or_else(Vec::new, |columns| columns.0),
+        select: keys.get(key::select)?.unwrap_or_default(),
+        rename: keys.get(key::rename)?.map_or_else(Vec::new, |rename| rename.0),
+        options: options(keys)?,
+        max_rejects,
+        is_partial,
+        allows_empty,
+        is_each_input_new: keys.get(key::mode)?.is_some(),
+    })
 }
 
 fn target(keys: &mut Keys) -> Result<Target, KeyError> {
-    let table: String = keys.get(key::into)?;
-    if table.trim().is_empty() || table.to_lowercase().starts_with("_etld_") || table.contains("{{") {
+    let table = TableName::parse(keys.get(key::into)?.trim());
+    if table.table.is_empty() || table.table.to_lowercase().starts_with("_etld_") || table.sql().contains("{{") {
         return Err(
             keys.error(key::into.name, "needs a table's name, with no placeholder, that does not start with _etld_")
         );
@@ -158,7 +215,7 @@ impl<T: KeyValue> KeyValue for ByColumn<T> {
 #[async_trait::async_trait]
 impl Step for LoadStep {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
-        self.load(context, Commit::With(context.receipt())).await.map(drop)
+        self.load(context, context.database().await?, Commit::With(context.receipt())).await.map(drop)
     }
 
     fn default_retries(&self) -> u32 {
@@ -166,17 +223,20 @@ impl Step for LoadStep {
     }
 }
 
-fn report(context: &Context, Loaded { written, rejects, remarks, .. }: &Loaded) {
-    context.set_rows(written.rows() + rejects.count);
-    let others = [
-        (written.changed, "changed"),
-        (written.unchanged, "unchanged"),
-        (written.repeated, "repeated"),
-        (rejects.count, "rejected"),
-    ];
-    let counts = [(written.new, "new")].into_iter().chain(others.into_iter().filter(|&(count, _)| count > 0));
-    let counts: Vec<_> = counts.map(|(count, what)| format!("{} {what}", text::number(count))).collect();
-    context.set_breakdown(counts.join(", "));
+fn report(context: &Context, Loaded { written, rejects, notes, warnings, no_data, .. }: &Loaded) {
+    if no_data.is_none() {
+        context.set_rows(written.rows() + rejects.count);
+        let others = [
+            (written.changed, "changed"),
+            (written.unchanged, "unchanged"),
+            (written.repeated, "repeated"),
+            (written.ignored, "ignored by the table"),
+            (rejects.count, "rejected"),
+        ];
+        let counts = [(written.new, "new")].into_iter().chain(others.into_iter().filter(|&(count, _)| count > 0));
+        let counts: Vec<_> = counts.map(|(count, what)| format!("{} {what}", text::number(count))).collect();
+        context.set_breakdown(counts.join(", "));
+    }
     if !written.added.is_empty() {
         context.note(format!("added {}: {}", text::count(written.added.len(), "column"), written.added.join(", ")));
     }
@@ -184,5 +244,6 @@ fn report(context: &Context, Loaded { written, rejects, remarks, .. }: &Loaded) 
         let count = text::count(rejects.count, "bad row");
         context.warn(format!("{count} kept in {REJECTS_TABLE}, starting with {}", rejects.first));
     }
-    remarks.iter().for_each(|remark| context.note(remark));
+    notes.iter().for_each(|note| context.note(note));
+    warnings.iter().for_each(|warning| context.warn(warning));
 }

@@ -10,12 +10,13 @@ use super::api::Api;
 use crate::base::template::{RUN_NAMES, Template};
 use crate::base::{Location, StepError, redact};
 use crate::config::{self, KeyError, Keys, declare_keys, key_type};
-use crate::db::write::Mode;
-use crate::db::{Database, Script};
+use crate::data::Value;
+use crate::db::{Dialect, Mode, Statement};
 use crate::formats::Format;
-use crate::load::Load;
-use crate::sources::{Cursor, Cursors, Files, LookBack, OnChange, Position, Query, Source, read_standard_input};
+use crate::load::{Cursor, Load, LookBack, Position, Recalled};
+use crate::sources::{Listing, Query, SourceKind, list_files, read_standard_input};
 use crate::step::Context;
+use crate::steps::sql;
 
 declare_keys! {
     pub mod key {
@@ -26,7 +27,7 @@ declare_keys! {
         /// A database: the SELECT whose rows are loaded
         query: Option<String>;
         /// Loads only what is new
-        cursor: Option<cursor_key::Table>;
+        cursor: Option<cursor_key::InlineTable>;
     }
 }
 
@@ -41,12 +42,18 @@ declare_keys! {
     }
 }
 
-struct CursorStart(String);
+struct CursorStart {
+    value: String,
+    is_text: bool,
+}
 
-key_type!(CursorStart, {"type": ["string", "number"]}, |value| match config::as_text(value) {
-    start if Position::parse(&start).is_some() => Ok(Self(start)),
-    _ => Err("needs the value to begin at: a number, or a date like \"2020-01-01\"".to_owned()),
+key_type!(CursorStart, {"type": ["string", "number"]}, |value| match value {
+    serde_json::Value::String(_) | serde_json::Value::Number(_) => Ok(Self { value: config::as_text(value), is_text: value.is_string() }),
+    _ => Err(START_FORMS.to_owned()),
 });
+
+const START_FORMS: &str =
+    "needs the value to begin at: a number, a date like \"2020-01-01\", or an id as the source writes them";
 
 key_type!(LookBack, {"anyOf": [Duration::schema(), u64::schema()]}, |value| match value.as_u64() {
     Some(count) => Ok(Self::Count(count)),
@@ -65,21 +72,16 @@ pub enum StandardInput {
     Absent,
 }
 
-pub struct Origin {
-    kind: Kind,
-    cursor: Option<Cursor>,
-    on_change: OnChange,
-}
-
-enum Kind {
+pub enum Origin {
     Files { pattern: Template, settle: Duration, format: Arc<dyn Format> },
     Pipe(Arc<dyn Format>),
     Api(Box<Api>),
-    Query { location: Location, script: Script },
+    Query { location: Location, statement: Statement },
 }
 
 impl Origin {
-    pub fn read(keys: &mut Keys, load: &Load, on_change: OnChange, stdin: StandardInput) -> Result<Self, KeyError> {
+    /// Also gives `load` its kind of source and its cursor.
+    pub fn read(keys: &mut Keys, load: &mut Load, stdin: StandardInput) -> Result<Self, KeyError> {
         let from = keys.get(key::from)?;
         let all_names = [&RUN_NAMES[..], &["item", "cursor"]].concat();
         let template = |keys: &Keys, names: &[&str]| {
@@ -95,25 +97,17 @@ impl Origin {
                 Err(error) => Err(keys.error(key::from.name, format!("is not a valid URL: {error}"))),
             }
         };
-        let mut cursor = None;
-        let kind = match scheme.as_str() {
+        let origin = match scheme.as_str() {
             "http" | "https" => {
-                cursor = read_cursor(keys, load)?;
-                Kind::Api(Box::new(Api::read(keys, cursor.is_some(), read_url)?))
+                load.cursor = read_cursor(keys, load)?;
+                Self::Api(Box::new(Api::read(keys, load, read_url)?))
             }
             "sqlite" | "postgres" | "postgresql" => {
-                cursor = read_cursor(keys, load)?;
+                load.cursor = read_cursor(keys, load)?;
                 let url = template(keys, &[])?.render_url(&|_| String::new());
-                let location = Location::parse(&url, keys.dir());
-                let names = [&RUN_NAMES[..], if cursor.is_some() { &["cursor"] } else { &[] }].concat();
-                let script = Script::parse(&keys.require(key::query)?, &names)
-                    .map_err(|cause| keys.error(key::query.name, cause))?;
-                if script.0.len() != 1 {
-                    return Err(
-                        keys.error(key::query.name, "needs exactly one statement, such as SELECT * FROM orders")
-                    );
-                }
-                Kind::Query { location: location.map_err(|cause| keys.error(key::from.name, cause))?, script }
+                let statement = read_query(keys, load)?;
+                let location = Location::parse(&url, keys.dir()).map_err(|cause| keys.error(key::from.name, cause))?;
+                Self::Query { location, statement }
             }
             _ if outline.contains("://") => {
                 return Err(keys.error(
@@ -127,71 +121,101 @@ impl Origin {
                     "is for an API or a query; remove it, as each file's content loads only once anyway",
                 ));
             }
-            _ if from == "-" && stdin == StandardInput::Readable => Kind::Pipe(super::format::read(keys)?),
+            _ if from == "-" && stdin == StandardInput::Readable => Self::Pipe(super::format::read(keys, load)?),
             _ if from == "-" => {
                 return Err(keys.error(
                     key::from.name,
                     "a step has no standard input; name a file, or pipe into `etld load -` in a command",
                 ));
             }
-            _ => Kind::Files {
+            _ => Self::Files {
                 pattern: template(keys, &RUN_NAMES)?,
                 settle: keys.get(key::settle)?,
-                format: super::format::read(keys)?,
+                format: super::format::read(keys, load)?,
             },
         };
-        Ok(Self { kind, cursor, on_change })
+        let gives_only_first_rows = match &origin {
+            Self::Query { statement, .. } => statement.has_limit(),
+            Self::Api(api) => api.reads_first_page_only(),
+            Self::Files { .. } | Self::Pipe(_) => false,
+        };
+        if let Some(cursor) = &mut load.cursor {
+            cursor.overlaps = load.target.mode == Mode::Upsert && !gives_only_first_rows;
+        }
+        load.source_kind = match origin {
+            Self::Files { .. } => SourceKind::Files,
+            Self::Pipe(_) => SourceKind::Pipe,
+            Self::Api(_) => SourceKind::Url,
+            Self::Query { .. } => SourceKind::Query,
+        };
+        Ok(origin)
     }
 
     /// Finds or downloads the input, before any transaction starts.
-    pub async fn gather(
+    pub async fn list(
         &self,
         dir: &Path,
         load: &Load,
+        recalled: &Recalled,
         context: &Context,
-        database: &mut Database,
-    ) -> Result<Box<dyn Source>, StepError> {
-        let cursors = match &self.cursor {
-            Some(cursor) => Some(Cursors::read(database, &load.target, context.step_name(), cursor).await?),
-            None => None,
-        };
+    ) -> Result<Listing, StepError> {
         let folder = context.data_dir();
-        Ok(match &self.kind {
-            Kind::Files { pattern, settle, format } => {
-                let files = Files::gather(dir, &context.render(pattern), *settle, format.clone()).await?;
-                files.waiting.iter().for_each(|name| context.note(format!("{name} is still being written, and waits")));
-                Box::new(files)
+        match self {
+            Self::Files { pattern, settle, format } => {
+                list_files(dir, &context.render(pattern), *settle, format.clone()).await
             }
-            Kind::Pipe(format) => Box::new(read_standard_input(folder, format.clone(), self.on_change)?),
-            Kind::Api(api) => Box::new(api.fetch(context, cursors, self.on_change).await?),
-            Kind::Query { location, script } => {
-                let query = Query {
-                    location: location.clone(),
-                    statement: &script.0[0],
-                    value_of: &|name| context.value(name),
+            Self::Pipe(format) => read_standard_input(folder, format.clone()),
+            Self::Api(api) => api.fetch(context, &|item| recalled.cursor_value(load, item).unwrap_or_default().0).await,
+            Self::Query { location, statement } => {
+                let value_of = |name: &str| match (name, &load.cursor, recalled.cursor_value(load, "")) {
+                    ("cursor", _, Some((value, true))) => Value::Text(value),
+                    ("cursor", Some(cursor), Some((value, false))) if cursor.is_start_text && value == cursor.start => {
+                        Dialect::of(location).untyped(&value)
+                    }
+                    ("cursor", _, Some((value, false))) => value.parse().map_or(Value::Text(value), Value::Integer),
+                    _ => context.value(name),
                 };
-                Box::new(query.fetch(folder, cursors, self.on_change).await?)
+                let cursor_column = load.cursor.as_ref().map(|cursor| cursor.column.as_str());
+                Query { location, statement, value_of: &value_of, cursor_column }.fetch(folder).await
             }
-        })
+        }
+    }
+}
+
+fn read_query(keys: &mut Keys, load: &Load) -> Result<Statement, KeyError> {
+    let names = [&RUN_NAMES[..], if load.cursor.is_some() { &["cursor"] } else { &[] }].concat();
+    let script =
+        sql::parse_with(&keys.require(key::query)?, &names).map_err(|cause| keys.error(key::query.name, cause))?;
+    match <[Statement; 1]>::try_from(script.0) {
+        Ok([statement]) => Ok(statement),
+        Err(_) => Err(keys.error(key::query.name, "needs exactly one statement, such as SELECT * FROM orders")),
     }
 }
 
 fn read_cursor(keys: &mut Keys, load: &Load) -> Result<Option<Cursor>, KeyError> {
     let cursor = keys.get_table(key::cursor, |keys| {
-        let column = keys.get(cursor_key::column)?;
-        let column = load.rename.iter().find(|(_, new)| *new == column).map_or(column, |(old, _)| old.clone());
-        let start = keys.get(cursor_key::start)?.0;
+        let column = load.header_of(&keys.get(cursor_key::column)?).to_owned();
+        let CursorStart { value: start, is_text: is_start_text } = keys.get(cursor_key::start)?;
+        let date_order = load.options.date_order;
+        // With no letter in it, text that is neither a number nor a time is a date with a slip.
+        if matches!(Position::parse(&start, date_order), Position::Text(_))
+            && !start.is_empty()
+            && !start.contains(char::is_alphabetic)
+        {
+            return Err(keys.error(cursor_key::start.name, START_FORMS));
+        }
         let look_back = keys.get(cursor_key::look_back)?;
+        let cursor = Cursor { column, start, is_start_text, look_back, overlaps: false, date_order };
         match look_back {
             Some(_) if load.target.mode != Mode::Upsert => Err(keys.error(
                 cursor_key::look_back.name,
                 "reads rows again, which would double them; set a `key` to upsert by",
             )),
-            Some(look_back) if look_back.apply(&start).is_none() => Err(keys.error(
+            Some(_) if cursor.look_back_from(&cursor.start).is_none() => Err(keys.error(
                 cursor_key::look_back.name,
                 "must fit `start`: a time like \"3d\" for dates, a count for numbers",
             )),
-            _ => Ok(Cursor { column, start, look_back }),
+            _ => Ok(cursor),
         }
     })?;
     if cursor.is_some() && load.target.mode == Mode::Replace {

@@ -47,6 +47,7 @@ enum Delivery {
     HangUp,
     CutOffAfter(usize),
     StallAfter(usize),
+    Unframed,
 }
 
 impl Reply {
@@ -92,6 +93,11 @@ impl Reply {
         self.delivered(Delivery::StallAfter(bytes))
     }
 
+    /// Gives no length, and ends the body by closing the connection.
+    pub fn unframed(self) -> Self {
+        self.delivered(Delivery::Unframed)
+    }
+
     fn delivered(self, delivery: Delivery) -> Self {
         Self { delivery, ..self }
     }
@@ -99,7 +105,7 @@ impl Reply {
     /// Returns whether the connection can take another request.
     fn send(&self, stream: &mut TcpStream) -> io::Result<bool> {
         match self.delivery {
-            Delivery::Whole => self.write(stream, self.body.len())?,
+            Delivery::Whole | Delivery::Unframed => self.write(stream, self.body.len())?,
             Delivery::CutOffAfter(bytes) | Delivery::StallAfter(bytes) => {
                 self.write(stream, bytes)?;
             }
@@ -116,7 +122,10 @@ impl Reply {
         for (name, value) in &self.headers {
             head += &format!("{name}: {value}\r\n");
         }
-        head += &format!("Content-Length: {}\r\n\r\n", self.body.len());
+        head += &match self.delivery {
+            Delivery::Unframed => "Connection: close\r\n\r\n".to_owned(),
+            _ => format!("Content-Length: {}\r\n\r\n", self.body.len()),
+        };
         stream.write_all(head.as_bytes())?;
         stream.write_all(&self.body[..body_bytes])
     }

@@ -275,5 +275,5 @@ impl Converter {
 }
 
 fn has_placeholder(text: &str) -> bool {
-    template::first_known_placeholder(text).is_some() || Template::parse(text, &[]).is_err()
+    template::first_known_placeholder(text, &[]).is_some() || Template::parse(text, &[]).is_err()
 }

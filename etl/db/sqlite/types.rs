@@ -1,0 +1,72 @@
+//! etld's types as SQLite declares them, and back.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use crate::data::cell::Type;
+use crate::db::limit::Limit;
+
+/// With TEXT in its name, SQLite leaves the digits alone.
+pub const DECIMAL_TEXT: &str = "DECIMAL_TEXT";
+
+/// What follows the name of a column that etld makes. SQLite keeps the comment in its schema, where it
+/// marks the column as etld's. A `STRICT` table knows only five types.
+pub fn definition(kind: Option<Type>, is_strict: bool) -> String {
+    format!("/* etld: {} */ {}", kind.map_or("untyped", Type::name), declared_name(kind, is_strict))
+}
+
+pub fn declared_name(kind: Option<Type>, is_strict: bool) -> &'static str {
+    match kind {
+        None if is_strict => "ANY",
+        // This is a constraint that allows NULL, and so leaves the column with no type.
+        None => "NULL",
+        Some(Type::Integer) => "INTEGER",
+        Some(Type::Float) => "REAL",
+        Some(Type::Bytes) => "BLOB",
+        Some(Type::Text | Type::Json | Type::Uuid) => "TEXT",
+        Some(Type::Boolean) if is_strict => "INTEGER",
+        Some(_) if is_strict => "TEXT",
+        Some(Type::Decimal) => DECIMAL_TEXT,
+        Some(Type::Boolean) => "BOOLEAN",
+        Some(Type::Date) => "DATE",
+        Some(Type::Timestamp) => "TIMESTAMP",
+        Some(Type::Instant) => "TIMESTAMPTZ",
+    }
+}
+
+/// The type that etld gave a column, and where that is written in the column's SQL.
+/// `None` if etld did not make it, or if the type has been edited since.
+pub fn find_definition(sql: &str, is_strict: bool) -> Option<(Option<Type>, Range<usize>)> {
+    static MARKED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"/\* etld: (\w+) \*/ \w+").expect("a valid pattern"));
+    let found = MARKED.captures(sql)?;
+    let kind = Type::NAMES.iter().find(|(name, _)| **name == found[1]).map(|&(_, kind)| kind);
+    (found[0] == definition(kind, is_strict)).then(|| (kind, found.get(0).expect("the whole match").range()))
+}
+
+/// SQLite's own rules of affinity, after the names that mean more than their affinity. `declared` is in lower case.
+pub fn parse(declared: &str) -> (Option<Type>, Limit) {
+    const SIGNS: [(&[&str], Type); 10] = [
+        (&["decimal_text"], Type::Decimal),
+        (&["timestamptz", "with time zone"], Type::Instant),
+        (&["timestamp", "datetime"], Type::Timestamp),
+        (&["date"], Type::Date),
+        (&["bool"], Type::Boolean),
+        (&["int"], Type::Integer),
+        (&["real", "floa", "doub"], Type::Float),
+        (&["num", "dec", "money"], Type::Decimal),
+        (&["blob"], Type::Bytes),
+        (&[""], Type::Text),
+    ];
+    let found = SIGNS.iter().find(|(signs, _)| signs.iter().any(|sign| declared.contains(sign)));
+    let kind = found.map(|&(_, kind)| kind).filter(|_| !matches!(declared, "" | "any"));
+    let limit = match kind {
+        Some(Type::Bytes) => Limit::KeepsText,
+        _ if ["text", "char", "clob", "blob"].iter().any(|sign| declared.contains(sign)) => Limit::None,
+        Some(Type::Decimal) => Limit::NumericAffinity,
+        Some(Type::Text) => Limit::NumbersFromText,
+        _ => Limit::None,
+    };
+    (kind, limit)
+}
