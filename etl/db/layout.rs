@@ -1,5 +1,7 @@
 //! What the bulk writer is asked to write, and what it reports.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::join;
@@ -121,6 +123,10 @@ impl Layout {
 
     pub(super) fn names(&self) -> String {
         join(0..self.fields.len(), ", ", |place| self.name(place))
+    }
+
+    pub(super) fn key_set(&self) -> BTreeSet<String> {
+        self.key.iter().map(|&place| self.fields[place].name.clone()).collect()
     }
 
     pub(super) fn key_names(&self) -> String {

@@ -108,6 +108,13 @@ impl Statement {
         self.words().iter().rev().take_while(|word| *word != ")").any(|word| word == "limit" || word == "fetch")
     }
 
+    /// The number after the outermost `LIMIT`.
+    pub fn row_limit(&self) -> Option<u64> {
+        let words = self.words();
+        let limit = words.iter().rposition(|word| word == "limit").filter(|_| self.has_limit())?;
+        words.get(limit + 1)?.parse().ok()
+    }
+
     fn words(&self) -> Vec<String> {
         tokens::words(&self.fill(|_, _| "0".to_owned()))
     }

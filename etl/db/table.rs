@@ -1,6 +1,7 @@
 //! A table as the database's catalog describes it.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::limit::Limit;
 use crate::data::TableName;
@@ -20,6 +21,22 @@ pub struct Table {
     /// Nothing stands between a write and the rows, such as a view, a trigger or a policy, that the
     /// fastest way to write would get wrong.
     pub(super) is_plain: bool,
+    /// Empty on PostgreSQL.
+    pub(super) schema_entry: SchemaEntry,
+}
+
+/// A SQLite table's own entry in the schema, with those of its indexes and triggers.
+#[derive(Default)]
+pub(super) struct SchemaEntry {
+    pub name: String,
+    pub sql: String,
+    /// Where each column's definition lies in `sql`. Empty for a view or a virtual table.
+    pub columns: Vec<Range<usize>>,
+    pub is_strict: bool,
+    pub has_rowid: bool,
+    pub has_triggers: bool,
+    /// The SQL that makes its indexes and triggers.
+    pub attachments: Vec<String>,
 }
 
 #[derive(Default)]
@@ -40,6 +57,8 @@ pub struct Column {
     pub limit: Limit,
     /// It may take values that differ for equal, as a column that ignores letter case does.
     pub has_inexact_equality: bool,
+    /// The expression for its default.
+    pub(super) default_sql: Option<String>,
     /// It is required, and has no default.
     pub(super) must_be_given: bool,
     /// PostgreSQL: what a value must be cast to before it is stored or compared.
@@ -59,8 +78,27 @@ impl Table {
         self.columns.iter().find(|column| column.name == name)
     }
 
+    /// A unique index that takes rows for one which differ in `key`.
+    pub(super) fn narrower_key(&self, key: &BTreeSet<String>) -> Option<&BTreeSet<String>> {
+        self.keys.iter().find(|other| other.is_subset(key) && *other != key)
+    }
+
     pub fn is_in_a_key(&self, column: &str) -> bool {
         self.keys.iter().any(|key| key.contains(column))
+    }
+}
+
+impl Column {
+    /// A query for its default as text, if that is the same for every row of a load: a literal, or the time.
+    pub fn query_for_default(&self) -> Option<String> {
+        let sql = self.default_sql.as_ref().filter(|_| !self.is_generated)?;
+        let words = super::tokens::words(sql);
+        let is_call = |pair: &[String]| {
+            pair[1] == "("
+                && pair[0].ends_with(char::is_alphanumeric)
+                && !matches!(&*pair[0], "now" | "datetime" | "date")
+        };
+        (!words.windows(2).any(is_call)).then(|| format!("SELECT CAST(({sql}) AS text)"))
     }
 }
 

@@ -3,8 +3,6 @@
 //! It creates the table, its key and any new column, and widens the columns that it is told to.
 //! After an error the caller must roll back.
 
-use std::collections::BTreeSet;
-
 use super::layout::{Field, Layout, Mode, Target, Written};
 use super::table::Table;
 use super::{Database, DatabaseError, Result, join, on_backend, postgres, sqlite};
@@ -59,7 +57,14 @@ impl Writer {
                 )));
             }
         }
-        on_backend!(database, |driver| driver::write::delete_all(database, table).await)
+        on_backend!(database, |driver| driver::write::delete_all(database, table).await)?;
+        if !table.is_plain
+            && !database.query(&format!("SELECT 1 FROM {} LIMIT 1", table.name.sql()), &[]).await?.is_empty()
+        {
+            let cause = format!("{} still has rows after a DELETE, as a policy or a trigger keeps them", table.name);
+            return Err(DatabaseError::permanent(cause).with_remedy("allow the DELETE, or upsert by `key`"));
+        }
+        Ok(())
     }
 
     /// The next batches have only some of the fields. An upsert leaves the others as they are.
@@ -100,7 +105,15 @@ impl Writer {
     }
 
     fn explain(&self, error: DatabaseError) -> DatabaseError {
-        error.during(format_args!("cannot write to {}", self.layout.table))
+        let error = error.during(format_args!("cannot write to {}", self.layout.table));
+        match self.table.narrower_key(&self.layout.key_set()) {
+            Some(other) => error.with_remedy(format!(
+                "the table also has the key ({}), which takes some rows for one that `key` tells apart; \
+                 drop that key, or load into a new table",
+                join(other, ", ", String::clone)
+            )),
+            None => error,
+        }
     }
 
     pub async fn finish(&mut self, database: &mut Database) -> Result<Written> {
@@ -144,7 +157,7 @@ async fn extend(database: &mut Database, table: &Table, layout: &Layout) -> Resu
             .map_err(|error| error.during(format_args!("cannot add the column {} to {name}", field.name)))?;
         added.push(field.name.clone());
     }
-    let key: BTreeSet<_> = layout.key.iter().map(|&place| layout.fields[place].name.clone()).collect();
+    let key = layout.key_set();
     if !key.is_empty() && !table.keys.contains(&key) {
         let names = layout.key_names();
         let index =

@@ -105,9 +105,14 @@ impl Advancer<'_> {
         let mut filter = self.appends.then(|| AlreadyLoadedFilter::new(self.cursor, old));
         let (mut untold, mut first_untold, mut has_rows) = (0, None, false);
         let counts_time = self.counts_time();
+        // All the rows, and those at the end that share a value.
+        let (mut rows, mut tied, mut last_value) = (0, 0, String::new());
         while records.advance()? {
             has_rows = true;
             reader.read(&*records);
+            rows += 1;
+            tied = if reader.value == last_value { tied + 1 } else { 1 };
+            last_value.clone_from(&reader.value);
             if records.flaw().is_some() || reader.flaw().is_some() {
                 continue;
             }
@@ -170,6 +175,14 @@ impl Advancer<'_> {
         }
         if has_rows && !reader.has_column() {
             warnings.push(format!("no row has {}, so the cursor stays where it is", self.cursor.column));
+        }
+        if self.cursor.row_limit == Some(rows) && tied > 1 {
+            warnings.push(format!(
+                "LIMIT {rows} ends among rows that share the {} {}, so others with that value may never load; \
+                 raise the limit, or use a cursor column whose values are unique",
+                self.cursor.column,
+                quote(&last_value)
+            ));
         }
         let lost: u64 =
             climbs.iter().filter_map(|(item, climb)| climb.passed_over.checked_sub(old.get(item)?.appended?)).sum();

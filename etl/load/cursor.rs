@@ -27,6 +27,8 @@ pub struct Cursor {
     pub look_back: Option<LookBack>,
     /// Whether to ask for the last run's rows again. A source that gives only its first rows would never get further.
     pub overlaps: bool,
+    /// The `LIMIT` of its query.
+    pub row_limit: Option<u64>,
     pub date_order: Option<DateOrder>,
 }
 

@@ -6,9 +6,10 @@
 //! | Replace | Every input, if any differs |
 //! | Append | The records that the table has not had: a new input, or the tail of one that grew |
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
-use super::memory::{Memory, ask};
+use super::memory::{Memory, ask, reset_command};
 use super::record_digest::RecordDigest;
 use super::settings::Load;
 use super::state::{Consent, LoadedFile};
@@ -24,6 +25,12 @@ pub struct LoadCandidate {
     pub file: LoadedFile,
     /// `None` unless its records had to be read to know `file.content`.
     pub records: Option<RecordDigest>,
+}
+
+impl LoadCandidate {
+    fn records_begin_with(&self, content: &str) -> bool {
+        self.file.content == content || self.records.as_ref().is_some_and(|records| records.begins_with(content))
+    }
 }
 
 /// A candidate to load.
@@ -45,6 +52,8 @@ pub struct DueInputs {
     pub update: Vec<LoadedFile>,
     /// Each input that is skipped for having the records of another, with what it repeats.
     pub copies: Vec<(String, LoadedFile)>,
+    /// Each input that is appended though it has some records of another, with that one.
+    pub overlaps: Vec<(String, LoadedFile)>,
     /// An input that this step appended earlier is still there.
     pub meets_own_input: bool,
 }
@@ -185,11 +194,19 @@ fn append(
     let mut appended = Appended { all: Vec::new(), by_address: HashMap::new(), by_hash: HashMap::new() };
     for file in &memory.table.files {
         let may_be_same_part = file.part == load.identity.part || file.part.is_empty() || load.identity.part.is_empty();
-        if file.owner == own.owner || (may_be_same_part && file.serial > own.reset_at_serial) {
+        let is_like_own = may_be_same_part && !memory.other_projections.contains(&file.owner);
+        if file.owner == own.owner || (is_like_own && file.serial > own.reset_at_serial) {
             appended.add(file);
         }
     }
     let mut decision = DueInputs::default();
+    if is_file {
+        let listed: HashSet<&str> = candidates.iter().map(|candidate| &*candidate.file.address).collect();
+        let gone = memory
+            .own_files()
+            .filter(|file| !file.is_gone && !listed.contains(&*file.address) && !exists(&file.address));
+        decision.update.extend(gone.map(|file| LoadedFile { is_gone: true, ..file.clone() }));
+    }
     for (place, LoadCandidate { name, file, records }) in candidates.iter().enumerate() {
         // Another step's input is another supplier's, however equal, unless it is this very one or could have become it.
         let counts = |other: &&LoadedFile| {
@@ -213,7 +230,9 @@ fn append(
         if let Some(twin) = twin {
             match latest.filter(|latest| latest.digest == file.digest || latest.content == file.content) {
                 Some(same) if same.owner == own.owner => {
-                    decision.update.push(LoadedFile { serial: same.serial, records: same.records, ..file.clone() });
+                    // A replace did not count its records.
+                    let records = if same.content.is_empty() { file.records } else { same.records };
+                    decision.update.push(LoadedFile { serial: same.serial, records, ..file.clone() });
                 }
                 _ => {
                     let is_same_input = twin.address == file.address || is_same_file(&twin.stamp, &file.stamp);
@@ -236,7 +255,22 @@ fn append(
                     .copied()
                     .filter(|other| other.records > 0 && records.begins_with(&other.content));
                 let start = starts.filter(counts).max_by_key(|other| other.records);
-                records_loaded(load, own.consent, (name, file), latest.filter(|latest| latest.records > 0), start)?
+                // Once a file has been archived or rotated away, its name is free for other rows.
+                let has_left = |earlier: &LoadedFile| {
+                    let is_moved_copy = |other: &LoadCandidate| {
+                        other.file.address != file.address && other.records_begin_with(&earlier.content)
+                    };
+                    is_file && (earlier.is_gone || candidates.iter().any(is_moved_copy))
+                };
+                let earlier = latest.filter(|latest| latest.records > 0 || (is_file && latest.content.is_empty()));
+                let earlier = earlier.filter(|earlier| !has_left(earlier) || records.overlaps(&earlier.ends));
+                let skip = records_loaded(load, memory, (name, file), earlier, start, exists)?;
+                if skip == 0 && is_file && !load.is_each_input_new {
+                    let other =
+                        appended.all.iter().copied().filter(counts).rfind(|other| records.overlaps(&other.ends));
+                    decision.overlaps.extend(other.map(|other| (name.clone(), other.clone())));
+                }
+                skip
             }
             _ => 0,
         };
@@ -250,11 +284,13 @@ fn append(
 /// longest input that it begins with.
 fn records_loaded(
     load: &Load,
-    consent: Option<Consent>,
+    memory: &Memory,
     (name, file): (&str, &LoadedFile),
     earlier: Option<&LoadedFile>,
     start: Option<&LoadedFile>,
+    exists: &dyn Fn(&str) -> bool,
 ) -> Result<u64> {
+    let goes_on = memory.own.consent == Some(Consent::GoOn);
     let is_file = load.source_kind == SourceKind::Files;
     let remedy = match is_file {
         true => "set a `key`, or mode = \"replace\"",
@@ -262,15 +298,26 @@ fn records_loaded(
     };
     // Log rotation packs a file that may have grown since it was loaded.
     let is_same_input = |start: &LoadedFile| {
-        file.address.strip_suffix(".gz").unwrap_or(&file.address) == start.address || file.address == start.address
+        let has_moved =
+            || Path::new(&file.address).file_name() == Path::new(&start.address).file_name() && !exists(&start.address);
+        file.address.strip_suffix(".gz").unwrap_or(&file.address) == start.address
+            || file.address == start.address
+            || (is_file && has_moved())
     };
     match (earlier, start) {
         (Some(earlier), Some(start)) if earlier.content == start.content => Ok(start.records),
         (Some(_), _) if file.records == 0 && !is_file => Ok(0),
-        (Some(_), _) => refuse!(
-            "{name} was loaded before and has changed other than by new rows at its end, so appending it could double rows; {remedy}"
+        (Some(earlier), _) if earlier.content.is_empty() => refuse!(
+            "{name} has changed since it was loaded in another mode, so appending it could double rows; \
+             load it once more in that mode, or empty {} and run `{}`",
+            load.target.table,
+            reset_command(&memory.own.owner, load)
         ),
-        (None, Some(start)) if is_same_input(start) || consent == Some(Consent::GoOn) => Ok(start.records),
+        (Some(_), _) => refuse!(
+            "{name} was loaded before and has changed other than by new rows at its end, so appending it could double rows; {remedy}{}",
+            if is_file { "; if its rows are all new, give it another name" } else { "" }
+        ),
+        (None, Some(start)) if is_same_input(start) || goes_on => Ok(start.records),
         (None, Some(start)) if is_file => {
             refuse!("{name} begins with all of {}, so appending it could double rows; {remedy}", start.address)
         }

@@ -48,6 +48,8 @@ pub struct Feed {
     pub is_versioned: bool,
     /// The fields whose clearing the user is to hear of.
     pub watched: Vec<usize>,
+    /// By field: the column's default, which a JSON record that lacks the key gets.
+    pub defaults: Vec<Option<String>>,
     /// Where rows may be sorted.
     pub folder: PathBuf,
     pub parts: Sender<FeedPart>,
@@ -147,6 +149,12 @@ impl Feed {
             mapping.column.iter().chain(&mapping.parents).any(|&column| column < present && records.has(column))
         };
         for mapping in &input.columns {
+            if let Some(default) = self.defaults[mapping.field].as_ref().filter(|_| !is_set(mapping))
+                && let Ok(cell) = mapping.reader.read_default(default, &mut scratch.cell)
+            {
+                batch.push(cell);
+                continue;
+            }
             let cell = match (mapping.column.filter(|&column| column < present), mapping.reader.kind) {
                 (None, _) => Cell::Null,
                 (Some(column), Some(Type::Text)) => records.cell_as_written(column),
@@ -192,7 +200,7 @@ impl Feed {
                 let header = column.map(|column| &records.columns()[column]).filter(|header| !header.is_empty());
                 place += &format!(", column {}", header.unwrap_or(&self.plan.fields[mapping.field].name));
                 let remedy = match self.plan.remedies.get(&mapping.field) {
-                    Some(sql) if error.needs_wider_column() => {
+                    Some((kind, sql)) if error.needs_wider_column() || *kind == Type::Text => {
                         format!("; etld widens no key and no column that it did not make, so run: {sql}")
                     }
                     _ if mapping.column.is_none() => {

@@ -55,12 +55,22 @@ impl Identity {
         changed.map(|(key, _)| key).chain(added).map(String::as_str).collect()
     }
 
+    /// Whether the same headers lead to other columns.
+    pub fn has_other_columns_than(&self, other: &Self) -> bool {
+        self.changed_settings(other).iter().any(|key| ["rename", "select"].contains(key))
+    }
+
     /// The changes to decoding settings since `earlier`: first those that take back what it said, as in
     /// ``date_order` was "mdy"``, then the names of those that only say more.
     pub fn changes_of_decoding<'a>(&'a self, earlier: &'a Self) -> (Vec<String>, Vec<&'a str>) {
         let (mut taken_back, mut added) = (Vec::new(), Vec::new());
-        for key in self.changed_settings(earlier).into_iter().filter(|key| DECODING.contains(key)) {
+        for key in self.changed_settings(earlier) {
             match (earlier.settings.get(key), self.settings.get(key)) {
+                // Rows that were not asked for before may lie behind the cursor.
+                _ if ["paginate", "cursor.start"].contains(&key) && self.settings.contains_key("cursor") => {
+                    added.push(key)
+                }
+                _ if !DECODING.contains(&key) => {}
                 (None, _) => added.push(key),
                 (Some(Value::Array(old)), Some(Value::Array(new)))
                     if key == "nulls" && old.iter().all(|word| new.contains(word)) =>

@@ -4,7 +4,7 @@
 //! reads everything again. An append cannot, as that would double rows: it goes on, or stops and asks.
 
 use super::identity::Owner;
-use super::settings::Load;
+use super::settings::{Load, LoadRun};
 use super::state::{Consent, LoadState, LoadedFile, TableState};
 use crate::db::{Mode, Table};
 use crate::formats::error::{Result, refuse};
@@ -21,6 +21,8 @@ pub struct Memory {
     pub conflict: Option<String>,
     /// For an append: the settings that are new since it last read an input.
     pub new_settings: Vec<String>,
+    /// The steps that read the same inputs into other columns, and so load other records.
+    pub other_projections: Vec<Owner>,
     pub warnings: Vec<String>,
 }
 
@@ -40,19 +42,27 @@ impl Memory {
             reread: was_dropped.then(|| format!("{} had been dropped", table.name)),
             conflict: None,
             new_settings: Vec::new(),
+            other_projections: Vec::new(),
             warnings: Vec::new(),
         }
     }
 
     /// Holds the state against the step as it is written now.
-    pub fn reconcile(&mut self, load: &Load) -> Result<()> {
+    pub fn reconcile(&mut self, load: &Load, run: &LoadRun<'_>) -> Result<()> {
+        for other in &self.table.loads {
+            let Some(identity) = other.identity.as_ref() else { continue };
+            if self.own.identity.is_none() && *identity == load.identity {
+                // This step under an earlier name.
+                self.own.columns = other.columns.clone();
+            } else if run.shares_input && load.identity.has_other_columns_than(identity) {
+                self.other_projections.push(other.owner.clone());
+            }
+        }
         match load.target.mode {
             Mode::Append => self.reconcile_append(load)?,
             Mode::Upsert | Mode::Replace => self.reconcile_overwrite(load),
         }
-        let changed = self.own.identity.as_ref().map(|earlier| load.identity.changed_settings(earlier));
-        if changed.is_some_and(|keys| keys.contains(&"rename") || keys.contains(&"select")) {
-            // The same headers now lead to other columns.
+        if self.own.identity.as_ref().is_some_and(|earlier| load.identity.has_other_columns_than(earlier)) {
             self.own.columns.clear();
         }
         self.own.was_emptied = false;
@@ -82,7 +92,7 @@ impl Memory {
     fn reconcile_append(&mut self, load: &Load) -> Result<()> {
         if self.own.was_emptied && self.own.is_first_time("emptied") {
             self.warnings.push(format!(
-                "{} has been emptied, and takes only new input, as a staging table would; to fill it again, run `{}` while it is empty",
+                "{} has been emptied, and takes only new input, as a staging table would; to have all input loaded again, run `{}` while it is empty",
                 load.target.table,
                 reset_command(&self.own.owner, load)
             ));

@@ -82,6 +82,7 @@ pub async fn adopt(
                     records: records.as_integer().unwrap_or(0) as u64,
                     address,
                     stamp,
+                    ..LoadedFile::default()
                 });
             }
         }

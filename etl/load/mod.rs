@@ -51,6 +51,7 @@ use self::memory::Memory;
 use self::prepare::Prepared;
 use self::transfer::{SAMPLE_RECORDS, Transfer, Transferred};
 use crate::base::{StepError, clock, text};
+use crate::data::names::pair;
 use crate::db::receipts::Receipt;
 use crate::db::{Database, Mode, Table, Writer};
 use crate::formats::error::{Result, refuse};
@@ -160,7 +161,7 @@ impl LoadAttempt<'_> {
         let mut is_remembered = true;
         match transfer.run(database, &prepared.inputs, &mut memory, &mut loaded).await? {
             Transferred::NeedsFullScan => return Ok(Attempted::NeedsFullScan),
-            Transferred::Rows(records) => self.conclude_rows(records, &mut memory, &mut loaded)?,
+            Transferred::Rows(records) => self.conclude_rows(records, &table, &mut memory, &mut loaded)?,
             Transferred::Nothing
                 if load.target.mode == Mode::Replace && !prepared.inputs.is_empty() && !table.is_empty =>
             {
@@ -174,6 +175,7 @@ impl LoadAttempt<'_> {
             // The next run must look again, and warn again.
             memory.table.files.retain(|file| file.owner != run.owner);
         }
+        loaded.scrub();
         let is_replaced = load.target.mode == Mode::Replace && loaded.no_data.is_none();
         if is_replaced {
             memory.forget_others();
@@ -213,7 +215,7 @@ impl LoadAttempt<'_> {
         Ok(())
     }
 
-    fn conclude_rows(&self, records: u64, memory: &mut Memory, loaded: &mut Loaded) -> Result<()> {
+    fn conclude_rows(&self, records: u64, table: &Table, memory: &mut Memory, loaded: &mut Loaded) -> Result<()> {
         if let Some(stated) = self.listing.stated_count {
             if stated != records {
                 refuse!(
@@ -227,6 +229,21 @@ impl LoadAttempt<'_> {
         }
         loaded.notes.extend(memory.reread.iter().map(|reason| format!("read everything again, as {reason}")));
         let written = &loaded.written;
+        if self.load.target.mode == Mode::Replace {
+            memory.own.replaced_rows = Some(written.new);
+            if !table.is_empty && !self.load.allows_empty {
+                let items: Vec<&str> = self.listing.empty_items.iter().map(String::as_str).collect();
+                loaded.warnings.extend(outcome::empty_parts_warning(&items));
+            }
+        }
+        if let Some(column) = self.load.item_column.as_ref().filter(|_| written.repeated > 0)
+            && pair(&[column], &self.load.target.key) == [None]
+        {
+            loaded.warnings.push(format!(
+                "{} had the key of another; if that is from another item of `each`, add {column} to `key`",
+                text::count(written.repeated, "row")
+            ));
+        }
         memory.own.has_rows |= written.new + written.changed + written.unchanged > 0;
         if written.changed > 0 {
             memory.table.loads.iter_mut().for_each(|other| other.was_overwritten = true);
@@ -260,6 +277,7 @@ impl LoadAttempt<'_> {
         Writer::empty(database, table).await?;
         loaded.notes.push(format!("removed {rows}, as the source has none now"));
         memory.own.has_rows = false;
+        memory.own.replaced_rows = Some(0);
         memory.own.loaded_at = Some(clock::now());
         Ok(true)
     }

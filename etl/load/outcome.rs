@@ -9,9 +9,9 @@ use super::plan::Plan;
 use super::rejects::Rejects;
 use super::state::{DeliveredColumn, LoadState};
 use super::survey::Survey;
-use crate::base::text;
+use crate::base::{redact, text};
 use crate::data::cell::Type;
-use crate::db::{Dialect, Table, Written};
+use crate::db::{Dialect, Mode, Table, Written};
 
 /// It is kept in the receipt, so that a repeated attempt tells the same.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +30,12 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// An input's name may hold a secret, as a URL's path does.
+    pub(super) fn scrub(&mut self) {
+        let texts = self.notes.iter_mut().chain(&mut self.warnings).chain(&mut self.no_data);
+        texts.for_each(|text| *text = redact::scrub(text).into_owned());
+    }
+
     /// Tells of the types that the plan gives to columns of `table`.
     pub(super) fn tell_of_types(&mut self, plan: &Plan, table: &Table, dialect: Dialect) {
         for field in &plan.fields {
@@ -66,14 +72,31 @@ impl Loaded {
         }
     }
 
+    /// In a replace, an input with no rows takes its earlier ones out of the table.
+    pub(super) fn tell_of_empty_inputs(&mut self, surveys: &[Survey]) {
+        let empty: Vec<&str> = surveys.iter().filter(|survey| survey.is_empty).map(|survey| &*survey.name).collect();
+        self.warnings.extend(empty_parts_warning(&empty));
+    }
+
     /// Adds the plan's columns to those that the step has delivered, and warns once of any that stop coming.
-    pub(super) fn track_columns(&mut self, state: &mut LoadState, plan: &Plan, surveys: &[Survey], table: &Table) {
+    /// Where old inputs `are_read_again`, only the last one shows what comes now.
+    pub(super) fn track_columns(
+        &mut self,
+        state: &mut LoadState,
+        plan: &Plan,
+        surveys: &[Survey],
+        table: &Table,
+        are_read_again: bool,
+    ) {
         state.columns.retain(|name, _| table.column(name).is_some());
         let mut missing = BTreeMap::<String, &str>::new();
         for (input, survey) in plan.inputs.iter().zip(surveys).filter(|(_, survey)| !survey.is_empty) {
             let present =
                 input.columns.iter().filter_map(|mapping| Some((&plan.fields[mapping.field].name, mapping.column?)));
             let present: BTreeMap<&String, usize> = present.collect();
+            if are_read_again {
+                missing.clear();
+            }
             for (name, _) in state.columns.iter().filter(|(name, _)| !survey.is_nested && !present.contains_key(name)) {
                 missing.entry(name.clone()).or_insert(&survey.name);
             }
@@ -91,10 +114,11 @@ impl Loaded {
             column.is_missed = missing.contains_key(name);
         }
         for (input, names) in untold {
-            self.warnings.push(format!(
-                "{input} lacks {}, which earlier input had; stored rows keep their values there, and new rows get none",
-                names.join(", ")
-            ));
+            let effect = match plan.target.mode {
+                Mode::Replace => "its rows have no values there",
+                Mode::Append | Mode::Upsert => "stored rows keep their values there, and new rows get none",
+            };
+            self.warnings.push(format!("{input} lacks {}, which earlier input had; {effect}", names.join(", ")));
         }
         if self.written.has_overwritten_watched {
             let mut names = Vec::new();
@@ -110,6 +134,16 @@ impl Loaded {
             ));
         }
     }
+}
+
+/// `parts` are the files, or the items of `each`, that gave a replace no rows while others gave some.
+pub fn empty_parts_warning(parts: &[&str]) -> Option<String> {
+    let more = if parts.len() > 1 { format!(" and {} more", text::number(parts.len() - 1)) } else { String::new() };
+    Some(format!(
+        "{}{more} gave no rows, which may be an outage, and the table now has none from there; \
+         if that is expected, set allow_empty = true",
+        parts.first()?
+    ))
 }
 
 pub fn stated_count_note(count: u64) -> String {

@@ -40,8 +40,8 @@ pub struct Plan {
     pub is_final: bool,
     /// The fields that no record carries, and that an upsert therefore clears.
     pub uncarried: Vec<usize>,
-    /// By field: the SQL that would make room for values which it cannot hold.
-    pub remedies: BTreeMap<usize, String>,
+    /// By field: the type that would hold the values which it cannot, and the SQL that gives it that type.
+    pub remedies: BTreeMap<usize, (Type, String)>,
     pub notes: Vec<String>,
 }
 
@@ -204,8 +204,9 @@ impl Planner<'_> {
         for (place, (field, readings)) in plan.fields.iter_mut().zip(readings).enumerate() {
             let typing = evidence[place].settle(Needs::of(readings), self.dialect);
             (field.kind, field.exact, field.widens) = (typing.kind, typing.exact, typing.widens);
-            plan.remedies
-                .extend(typing.denied.map(|kind| (place, self.dialect.sql_to_retype(self.table, &field.name, kind))));
+            plan.remedies.extend(
+                typing.denied.map(|kind| (place, (kind, self.dialect.sql_to_retype(self.table, &field.name, kind)))),
+            );
             bases.push(typing.basis);
         }
         for mapping in plan.inputs.iter_mut().flat_map(|input| &mut input.columns) {

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::advance::{self, Advancer, FORECAST_SLACK};
 use super::due::{self, DueInputs};
+use super::identity::Identity;
 use super::memory::{Memory, ask, reset_command};
 use super::pending::Pending;
 use super::settings::{Load, LoadRun};
-use super::state::{self, Consent, LoadedFile, TableState};
+use super::state::{self, Consent, LoadState, LoadedFile, TableState};
 use super::{candidates, migration};
 use crate::base::{clock, text};
 use crate::db::{Database, Mode, Table};
@@ -45,7 +46,18 @@ impl Recalled {
         if table.exists() && memory.own.identity.is_none() && memory.own.consent != Some(Consent::StartOver) {
             inherited = migration::adopt(database, table, load, run, &mut memory).await?;
         }
-        memory.reconcile(load)?;
+        if load.target.mode == Mode::Append && memory.own.identity.is_none() && inherited.is_empty() && !table.is_empty
+        {
+            follow_renamed_table(load, run, table, &mut memory, database).await?;
+        }
+        memory.reconcile(load, run)?;
+        if let (Mode::Replace, Some(rows), None) = (load.target.mode, memory.own.replaced_rows, &memory.reread)
+            && memory.table.loads.iter().all(|other| !other.has_rows)
+            && !table.is_empty
+            && database.count_rows(&table.name).await? != rows
+        {
+            memory.reread = Some(format!("rows had been added to {} or deleted from it", table.name));
+        }
         if let Some(advancer) = advancer(load, run) {
             let is_lost = |highest: &&String| advancer.is_after(advancer.now + FORECAST_SLACK, highest);
             if let Some(highest) = memory.own.watermarks.values().flat_map(|watermark| &watermark.highest).find(is_lost)
@@ -126,6 +138,13 @@ impl Recalled {
                 reset_command(&run.owner, load)
             ));
         }
+        if let Some((name, other)) = decision.overlaps.first() {
+            memory.warnings.push(format!(
+                "{name} repeats rows of {}, and they were added again; to have each once, set a `key`, \
+                 or if they are new events, write mode = \"append\"",
+                shown_address(other, run)
+            ));
+        }
         let pending = |due: &due::Due| Pending {
             input: listing.items[due.candidate].input.clone(),
             skip: due.skip,
@@ -134,6 +153,37 @@ impl Recalled {
         };
         Ok(Prepared { inputs: decision.due.iter().map(pending).collect(), notes: copy_notes(&decision, run), decision })
     }
+}
+
+/// A step that is pointed at a table with rows may find there the rows that it appended under the table's old name.
+async fn follow_renamed_table(
+    load: &Load,
+    run: &LoadRun<'_>,
+    table: &Table,
+    memory: &mut Memory,
+    database: &mut Database,
+) -> Result<()> {
+    if run.owner.is_command() || memory.own.consent == Some(Consent::StartOver) {
+        return Ok(());
+    }
+    for target in state::other_targets(database, &run.owner, &table.id).await? {
+        let TableState { loads, files } = TableState::read(database, &target, run.dir).await?;
+        let is_same_source = |earlier: &Identity| earlier.source == load.identity.source;
+        let is_this_step =
+            |other: &LoadState| other.owner == run.owner && other.identity.as_ref().is_some_and(is_same_source);
+        let Some(earlier) = loads.into_iter().find(|other| is_this_step(other) && other.has_rows) else { continue };
+        if memory.own.consent.is_none() {
+            return ask(
+                &format!("this step has loaded into {target}, whose rows {} may have", table.name),
+                &run.owner,
+                load,
+            );
+        }
+        memory.own = LoadState { consent: memory.own.consent, revision: memory.own.revision + 1, ..earlier };
+        memory.table.add_files(files.into_iter().filter(|file| file.owner == run.owner));
+        break;
+    }
+    Ok(())
 }
 
 fn advancer<'a>(load: &'a Load, run: &LoadRun<'_>) -> Option<Advancer<'a>> {
@@ -181,12 +231,15 @@ fn warn_if_cursor_is_in_the_way(load: &Load, run: &LoadRun<'_>, advancer: &Advan
     }
 }
 
+fn shown_address(file: &LoadedFile, run: &LoadRun<'_>) -> String {
+    let address =
+        Path::new(&file.address).strip_prefix(run.dir).map_or(file.address.clone(), |path| path.display().to_string());
+    address.rsplit_once(" #").map_or(&*address, |(url, _)| url).to_owned()
+}
+
 fn copy_notes(decision: &DueInputs, run: &LoadRun<'_>) -> Vec<String> {
     let describe = |(name, original): &(String, LoadedFile)| {
-        let address = Path::new(&original.address)
-            .strip_prefix(run.dir)
-            .map_or(original.address.clone(), |path| path.display().to_string());
-        let address = address.rsplit_once(" #").map_or(&*address, |(url, _)| url);
+        let address = shown_address(original, run);
         match original.owner == run.owner {
             true => format!("skipped {name}, a copy of {address}"),
             false => format!("skipped {name}, whose rows {} has loaded from {address}", original.owner),

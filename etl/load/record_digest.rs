@@ -22,28 +22,63 @@ pub struct RecordDigest {
     pub records: u64,
     /// The same for the first few, at each count that a known input had.
     starts: HashSet<String>,
+    /// Stands for the first two records and for the last two, by which an input that overlaps this one is known.
+    pub ends: String,
+    /// The pairs of records that it has, of those that begin or end a known input.
+    known_pairs: HashSet<u64>,
+}
+
+/// What is known of the inputs that were loaded before.
+#[derive(Default)]
+pub struct KnownInputs {
+    /// Their numbers of records.
+    counts: HashSet<u64>,
+    /// The pairs of records at their ends.
+    pairs: HashSet<u64>,
+}
+
+impl KnownInputs {
+    pub fn add(&mut self, records: u64, ends: &str) {
+        self.counts.insert(records);
+        self.pairs.extend(pairs_in(ends));
+    }
+}
+
+fn pairs_in(ends: &str) -> impl Iterator<Item = u64> {
+    ends.split(' ').filter_map(|pair| u64::from_str_radix(pair, 16).ok())
 }
 
 impl RecordDigest {
-    /// `counts` are the numbers of records that the inputs loaded before had.
-    pub fn of(records: &mut dyn Records, counts: &HashSet<u64>) -> Result<Self> {
+    pub fn of(records: &mut dyn Records, known: &KnownInputs) -> Result<Self> {
         let (mut hasher, mut bytes) = (blake3::Hasher::new(), Vec::new());
         let (mut names, mut starts, mut count) = (Vec::new(), HashSet::new(), 0);
+        let (mut first_pair, mut pair, mut known_pairs) = (0, 0u64, HashSet::new());
         while records.advance()? {
             if names.len() != records.columns().len() {
                 names = records.columns().iter().map(|name| tidy(name)).zip(0..).collect();
                 names.sort();
             }
+            let start = bytes.len();
             spell(records, &names, &mut bytes);
             count += 1;
-            let is_known = counts.contains(&count);
+            pair = pair << 32 | u64::from(crc32fast::hash(&bytes[start..]));
+            first_pair = if count == 2 { pair } else { first_pair };
+            known_pairs.extend(known.pairs.get(&pair));
+            let is_known = known.counts.contains(&count);
             if is_known || bytes.len() >= CHUNK_BYTES {
                 hasher.update(&bytes);
                 bytes.clear();
                 starts.extend(is_known.then(|| hasher.finalize().to_string()));
             }
         }
-        Ok(Self { content: hasher.update(&bytes).finalize().to_string(), records: count, starts })
+        // Short records recur by chance.
+        let ends = if count > 1 && names.len() > 1 { format!("{first_pair:x} {pair:x}") } else { String::new() };
+        Ok(Self { content: hasher.update(&bytes).finalize().to_string(), records: count, starts, ends, known_pairs })
+    }
+
+    /// Whether these records include those that begin or end the input with these `ends`.
+    pub fn overlaps(&self, ends: &str) -> bool {
+        pairs_in(ends).any(|pair| self.known_pairs.contains(&pair))
     }
 
     /// Whether these records begin with all of those that `content` stands for.

@@ -1,7 +1,6 @@
 //! Keeps the bad rows that `max_rejects` allows, in the same transaction as the good ones.
 
-use crate::base::clock;
-use crate::base::time;
+use crate::base::{clock, redact, time};
 use crate::db::{Database, Result};
 
 pub const TABLE: &str = "_etld_rejects";
@@ -30,7 +29,8 @@ pub struct Rejects {
 
 impl Rejects {
     pub async fn keep(&mut self, database: &mut Database, table: &str, reject: Reject) -> Result<()> {
-        let Reject { place, reason, record } = reject;
+        let [place, reason] = [reject.place, reject.reason].map(|text| redact::scrub(&text).into_owned());
+        let record = redact::scrub_data(&reject.record).into_owned();
         if self.count == 0 {
             self.table = database.ensure_state_table(TABLE, COLUMNS).await?;
             self.first = format!("{place}: {reason}");

@@ -24,6 +24,8 @@ pub struct Load {
     pub select: Vec<String>,
     /// Pairs of a header and its column name.
     pub rename: Vec<(String, String)>,
+    /// The column that is given each record's item of `each`.
+    pub item_column: Option<String>,
     pub options: ParseOptions,
     pub max_rejects: u64,
     /// A JSON record sets only the keys that it has.

@@ -19,7 +19,7 @@ const LOAD_COLUMNS: &str = "target TEXT NOT NULL, pipeline TEXT NOT NULL, step T
 const INPUTS: &str = "_etld_inputs";
 const INPUT_COLUMNS: &str = "target TEXT NOT NULL, serial BIGINT NOT NULL, pipeline TEXT NOT NULL, step TEXT NOT NULL, \
     part TEXT NOT NULL, address TEXT NOT NULL, digest TEXT NOT NULL, content TEXT NOT NULL, stamp TEXT NOT NULL, \
-    records BIGINT NOT NULL, PRIMARY KEY (target, serial)";
+    records BIGINT NOT NULL, ends TEXT NOT NULL, is_gone BIGINT NOT NULL, PRIMARY KEY (target, serial)";
 /// How many of a table's latest inputs are remembered even when their file is gone or has changed.
 const KEPT_INPUTS: usize = 20_000;
 /// How many sources of `etld load` keep their settings and cursor, for one table.
@@ -43,6 +43,10 @@ pub struct LoadedFile {
     pub content: String,
     /// 0 for a copy of another file, whose name stays free for other rows.
     pub records: u64,
+    /// As in `RecordDigest`.
+    pub ends: String,
+    /// A later run found no file at its address, so one that is there now is another.
+    pub is_gone: bool,
 }
 
 /// A column that a step has written to.
@@ -83,6 +87,8 @@ pub struct LoadState {
     pub slot: Option<DateTime<Utc>>,
     /// The table has not been seen empty since this step put rows into it.
     pub has_rows: bool,
+    /// How many rows its last replace left in the table.
+    pub replaced_rows: Option<u64>,
     /// The table has been seen empty, and this step has not run since.
     pub was_emptied: bool,
     /// Another step has changed rows since this one last ran.
@@ -116,10 +122,11 @@ impl TableState {
         let mut state = Self { loads: read_loads(database, target).await?, files: Vec::new() };
         let Some(table) = database.find_state_table(INPUTS).await? else { return Ok(state) };
         let sql = format!(
-            "SELECT serial, records, pipeline, step, part, address, digest, content, stamp FROM {table} WHERE target = $1 ORDER BY serial"
+            "SELECT serial, records, is_gone, pipeline, step, part, address, digest, content, stamp, ends \
+             FROM {table} WHERE target = $1 ORDER BY serial"
         );
-        for [serial, records, texts @ ..] in database.query_columns::<9>(&sql, &[target.into()]).await? {
-            let [pipeline, step, part, address, digest, content, stamp] = texts.map(|text| text.to_string());
+        for [serial, records, is_gone, texts @ ..] in database.query_columns::<11>(&sql, &[target.into()]).await? {
+            let [pipeline, step, part, address, digest, content, stamp, ends] = texts.map(|text| text.to_string());
             let address = match address.strip_prefix("./") {
                 Some(relative) => dir.join(relative).display().to_string(),
                 None => address,
@@ -134,6 +141,8 @@ impl TableState {
                 digest,
                 content,
                 records,
+                ends,
+                is_gone: is_gone.as_integer() == Some(1),
             });
         }
         Ok(state)
@@ -202,13 +211,13 @@ impl TableState {
             let (mut rows, mut values) = (Vec::new(), Vec::new());
             for file in new {
                 let first = values.len() + 1;
-                let LoadedFile { serial, owner, part, digest, content, stamp, records, .. } = file;
+                let LoadedFile { serial, owner, part, digest, content, stamp, records, ends, is_gone, .. } = file;
                 values.extend([target.into(), Value::Integer(*serial)]);
                 values.extend(
                     [&owner.pipeline, &owner.step, part, &stored_address(file, dir), digest, content, stamp]
                         .map(Value::from),
                 );
-                values.push(Value::Integer(*records as i64));
+                values.extend([Value::Integer(*records as i64), ends.into(), Value::Integer((*is_gone).into())]);
                 rows.push(format!(
                     "({})",
                     (first..=values.len()).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
@@ -246,4 +255,12 @@ pub async fn read_loads(database: &mut Database, target: &str) -> Result<Vec<Loa
         }
     };
     database.query_columns(&sql, &[target.into()]).await?.into_iter().map(read).collect()
+}
+
+/// The other tables that `owner` has state for.
+pub async fn other_targets(database: &mut Database, owner: &Owner, target: &str) -> Result<Vec<String>> {
+    let Some(table) = database.find_state_table(LOADS).await? else { return Ok(Vec::new()) };
+    let sql = format!("SELECT target FROM {table} WHERE pipeline = $1 AND step = $2 AND target <> $3");
+    let rows = database.query(&sql, &[&owner.pipeline, &owner.step, target].map(Value::from)).await?;
+    Ok(rows.into_iter().flatten().map(|target| target.to_string()).collect())
 }

@@ -17,7 +17,7 @@ use crate::base::{progress, text};
 use crate::data::cell::Type;
 use crate::data::names::pair;
 use crate::data::quote_name;
-use crate::db::{Database, Mode, Table, Writer};
+use crate::db::{Column, Database, Mode, Table, Writer};
 use crate::formats::error::{Result, refuse};
 
 pub const SAMPLE_RECORDS: u64 = 2_000;
@@ -70,7 +70,10 @@ impl Transfer<'_> {
             .extend(surveys.iter().filter_map(|survey| survey.remark.clone()).chain(plan.notes.iter().cloned()));
         loaded.tell_of_types(&plan, self.table, database.dialect());
         loaded.tell_of_stated_counts(&fed);
-        loaded.track_columns(&mut memory.own, &plan, &surveys, self.table);
+        if self.load.target.mode == Mode::Replace && !self.table.is_empty && !self.load.allows_empty {
+            loaded.tell_of_empty_inputs(&surveys);
+        }
+        loaded.track_columns(&mut memory.own, &plan, &surveys, self.table, memory.reread.is_some());
         if fed.nans > 0 && !database.dialect().has_nan() {
             loaded.notes.push(format!("{} stored as NULL, as SQLite has no NaN", text::count(fed.nans, "NaN value")));
         }
@@ -112,6 +115,14 @@ impl Transfer<'_> {
         memory: &Memory,
         loaded: &mut Loaded,
     ) -> Result<Option<Fed>> {
+        let mut defaults = Vec::new();
+        for field in &plan.fields {
+            let query = self.table.column(&field.name).and_then(Column::query_for_default);
+            defaults.push(match query.filter(|_| !plan.target.key.contains(&field.name)) {
+                Some(query) => database.scalar(&query, &[]).await?.as_text().map(str::to_owned),
+                None => None,
+            });
+        }
         let mut writer = Writer::begin(database, self.table, &plan.target, &plan.fields).await?;
         let (parts, mut incoming) = tokio::sync::mpsc::channel(1);
         let is_untold =
@@ -126,6 +137,7 @@ impl Transfer<'_> {
             max_rejects: self.load.max_rejects,
             is_versioned: has_versions && self.load.target.mode == Mode::Upsert,
             watched: plan.uncarried.iter().copied().filter(is_untold).collect(),
+            defaults,
             folder: self.run.scratch_dir.into(),
             parts,
         };

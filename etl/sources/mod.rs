@@ -40,6 +40,8 @@ pub struct Listing {
     pub waiting: Vec<String>,
     /// How many records the source says that it has.
     pub stated_count: Option<u64>,
+    /// The items of `each` that have no records.
+    pub empty_items: Vec<String>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -47,7 +49,16 @@ pub struct Listing {
 impl Listing {
     fn new(kind: SourceKind, name: &str, items: Vec<SourceItem>) -> Self {
         let name = name.to_owned();
-        Self { kind, name, items, waiting: Vec::new(), stated_count: None, notes: Vec::new(), warnings: Vec::new() }
+        Self {
+            kind,
+            name,
+            items,
+            waiting: Vec::new(),
+            stated_count: None,
+            empty_items: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use parquet::data_type::{ByteArrayType, DoubleType, Int32Type, Int64Type};
 
 use crate::load::{config, fails, inbox, loads, rows, runs_clean, runs_with_warning};
+use crate::load_changes::advised_sql;
 use crate::load_formats::fixtures::{column, parquet};
 use crate::load_sources::project;
 use crate::support::config::sql;
@@ -44,8 +45,7 @@ on_both_databases! {
         assert_contains(&fails(&sandbox, "b", "id,price\n1.5,4\n"), "etld widens no key");
         sandbox.query("DROP TABLE t; CREATE TABLE t (id INTEGER, price INTEGER)");
         let error = fails(&sandbox, "b", "id,price\n2,4.75\n");
-        let advice = error.split_once("so run: ").unwrap().1.split_once(" (`max_rejects`").unwrap().0;
-        sandbox.query(advice);
+        sandbox.query(advised_sql(&error));
         runs_clean(&sandbox);
         assert_eq!(rows(&sandbox), ["1|4", "2|4.75"]);
     }

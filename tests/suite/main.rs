@@ -26,6 +26,7 @@ mod heartbeats;
 mod init;
 mod journal;
 mod load;
+mod load_changes;
 mod load_commands;
 mod load_cursors;
 mod load_formats;

@@ -105,6 +105,12 @@ impl Reader {
         }
     }
 
+    /// Reads a column's default, as the database spells it.
+    pub fn read_default<'a>(&self, text: &'a str, scratch: &'a mut Scratch) -> Read<'a> {
+        let reader = Self { basis: Basis::Declared, mark: Some(DecimalMark::Point), ..*self };
+        reader.read_any(Cell::Text(text), &ParseOptions::default(), scratch)
+    }
+
     /// The commonest cells, at a fraction of the cost of `read_any`, which would give the same.
     #[inline(always)]
     fn read_plain<'a>(&self, cell: Cell<'a>, options: &ParseOptions) -> Option<Cell<'a>> {

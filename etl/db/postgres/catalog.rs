@@ -37,7 +37,8 @@ const COLUMNS: &str = "
             OR NOT (typname IN ('text', 'varchar', 'int2', 'int4', 'int8', 'float8', 'bool', 'date')
                 OR (typname IN ('timestamp', 'timestamptz') AND atttypmod IN (-1, 6)))),
         attgenerated <> '', attidentity = 'a',
-        CASE WHEN atthasdef OR attidentity <> '' THEN pg_get_serial_sequence(attrelid::regclass::text, attname) END
+        CASE WHEN atthasdef OR attidentity <> '' THEN pg_get_serial_sequence(attrelid::regclass::text, attname) END,
+        (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 /// Gives a unique index and one of its columns.
@@ -77,11 +78,13 @@ pub async fn describe_table(database: &mut Database, name: &TableName) -> Result
         is_plain: is_plain.is_true(),
         name,
         columns,
+        schema_entry: Default::default(),
     })
 }
 
-fn column(row: [Value; 9]) -> Column {
-    let [name, declared, required, cast, comment, has_inexact_equality, is_generated, is_fixed, sequence] = row;
+fn column(row: [Value; 10]) -> Column {
+    let [name, declared, required, cast, comment, has_inexact_equality, is_generated, is_fixed, sequence, default] =
+        row;
     let declared = declared.to_string();
     let (kind, limit) = types::parse(&declared);
     let is_untyped = comment.as_text() == Some(types::UNTYPED_MARK) && declared == "text";
@@ -96,6 +99,7 @@ fn column(row: [Value; 9]) -> Column {
         // As text, money is read by the server's locale, in which 12,50 may be 1250.
         cast: if declared.starts_with("money(") { format!("numeric::{cast}") } else { cast.to_string() },
         sequence: sequence.as_text().map(str::to_owned),
+        default_sql: default.as_text().map(str::to_owned),
         is_fixed: is_fixed.is_true(),
         declared,
         ..Column::default()

@@ -107,9 +107,10 @@ impl Stage {
 
     /// Selects each key that is new or changed, with the values that it is to have.
     fn differing_rows(&self, columns: &[&Column], layout: &Layout) -> String {
+        let is_new = format!("old.{} IS NULL", layout.name(layout.key[0]));
         let value = |place: usize| match layout.is_patch && !layout.key.contains(&place) {
             true => format!(
-                "CASE WHEN staged.is_set[{}] THEN staged.c{place} ELSE old.{} END",
+                "CASE WHEN staged.is_set[{}] OR {is_new} THEN staged.c{place} ELSE old.{} END",
                 place + 1,
                 layout.name(place)
             ),
@@ -122,7 +123,6 @@ impl Stage {
             let as_text = if lacks_equality { "::text" } else { "" };
             format!("old.{}{as_text} IS DISTINCT FROM ({}){as_text}", layout.name(place), value(place))
         };
-        let is_new = format!("old.{} IS NULL", layout.name(layout.key[0]));
         let fixed = layout.values().filter(|&place| columns[place].is_fixed);
         format!(
             "SELECT {values}, staged.copies, {is_new} AS is_new, {watched} AS has_watched_value,
@@ -154,7 +154,7 @@ impl Stage {
             return format!("SELECT {values}, copies FROM ({numbered}) numbered WHERE serial = last");
         }
         let latest = join(0..columns.len(), ", ", |place| {
-            format!("(array_agg(c{place} ORDER BY serial DESC) FILTER (WHERE {}))[1] AS c{place}", sets(place))
+            format!("(array_agg(c{place} ORDER BY {} DESC, serial DESC))[1] AS c{place}", sets(place))
         });
         let is_set = join(0..columns.len(), ", ", |place| format!("bool_or({})", sets(place)));
         let laid_over =

@@ -47,7 +47,7 @@ impl Copy {
                 format!("COPY {} ({}) FROM STDIN (FORMAT binary{freeze})", layout.table, layout.names())
             }
         };
-        let skips_unchanged = layout.merges && layout.is_in_key_order() && std::env::var_os("AB_NO_SKIP").is_none();
+        let skips_unchanged = layout.merges && layout.is_in_key_order();
         Ok(Self { statement, stage, builds_key, skips_unchanged, has_written: false, sent: 0, taken: 0 })
     }
 

@@ -7,13 +7,12 @@ use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::{Value as SqlValue, ValueRef};
 
-use super::catalog::SchemaEntry;
 use super::types::{self, DECIMAL_TEXT};
 use crate::data::cell::{Cell, Type};
 use crate::data::quote_name;
 use crate::data::types::number_cell;
 use crate::db::layout::{Field, Layout};
-use crate::db::table::Table;
+use crate::db::table::{SchemaEntry, Table};
 use crate::db::{Database, DatabaseError, Result, join};
 
 const OLD_TABLE: &str = "_etld_before_retype";
@@ -46,24 +45,49 @@ fn use_without_rowid(layout: &Layout) -> bool {
 }
 
 pub async fn add_column(database: &mut Database, table: &Table, field: &Field) -> Result<()> {
-    let definition = types::definition(field.kind, SchemaEntry::read(database, &table.name).await?.is_strict);
+    let definition = types::definition(field.kind, table.schema_entry.is_strict);
     database
         .batch(&format!("ALTER TABLE {} ADD COLUMN {} {definition}", table.name.sql(), quote_name(&field.name)))
         .await
 }
 
+/// For the user to run. It is the same rebuilding that `retype` does.
 pub fn sql_to_retype(table: &Table, column: &str, kind: Type) -> String {
-    let (name, old, new) = (table.name.sql(), quote_name(column), quote_name(&format!("{column}_new")));
-    let is_strict = false;
-    let declared = types::declared_name(Some(kind), is_strict);
-    if table.is_in_a_key(column) {
-        return format!("DROP TABLE {name}, and list the column as \"{}\" in `columns`", kind.name());
+    let entry = &table.schema_entry;
+    let place = table.columns.iter().position(|stored| stored.name == column);
+    let mut create = entry.sql.clone();
+    if let Some(span) = place.and_then(|place| entry.columns.get(place)) {
+        let within = types::find_type_name(&entry.sql[span.clone()]);
+        let declared = format!(" {} ", types::declared_name(Some(kind), entry.is_strict));
+        create.replace_range(span.start + within.start..span.start + within.end, &declared);
     }
-    let value = if kind == Type::Timestamp { format!("datetime({old})") } else { old.clone() };
-    format!(
-        "ALTER TABLE {name} ADD COLUMN {new} {declared}; UPDATE {name} SET {new} = {value}; \
-         ALTER TABLE {name} DROP COLUMN {old}; ALTER TABLE {name} RENAME COLUMN {new} TO {old}"
-    )
+    let steps = rebuilding_steps(entry, table, create, |place, name| match table.columns[place].name == column {
+        true if kind == Type::Timestamp => format!("datetime({name})"),
+        _ => name,
+    });
+    format!("PRAGMA foreign_keys = OFF; PRAGMA legacy_alter_table = ON; BEGIN; {}; COMMIT", steps.join("; "))
+}
+
+/// `value` gives the SQL for a column's new value, from its place and its quoted name.
+fn rebuilding_steps(
+    entry: &SchemaEntry,
+    table: &Table,
+    create: String,
+    value: impl Fn(usize, String) -> String,
+) -> Vec<String> {
+    let stored = || table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated);
+    let rowid = if entry.has_rowid && table.column("_rowid_").is_none() { "_rowid_, " } else { "" };
+    let names = join(stored(), ", ", |(_, column)| quote_name(&column.name));
+    let values = join(stored(), ", ", |(place, column)| value(place, quote_name(&column.name)));
+    let name = table.name.sql();
+    let mut steps = vec![
+        format!("ALTER TABLE {name} RENAME TO {OLD_TABLE}"),
+        create,
+        format!("INSERT INTO {name} ({rowid}{names}) SELECT {rowid}{values} FROM {OLD_TABLE}"),
+        format!("DROP TABLE {OLD_TABLE}"),
+    ];
+    steps.extend(entry.attachments.iter().cloned());
+    steps
 }
 
 pub async fn convert_text_decimals(database: &mut Database, table: &Table, key: &[String]) -> Result<Vec<String>> {
@@ -99,7 +123,7 @@ fn exact_number_type(raw: &rusqlite::Connection, sql: &str) -> rusqlite::Result<
 
 /// Gives each of `fields` its type, and converts its values.
 pub async fn retype(database: &mut Database, table: &Table, fields: &[&Field]) -> Result<()> {
-    let entry = SchemaEntry::read(database, &table.name).await?;
+    let entry = &table.schema_entry;
     let new_type = |name: &str| fields.iter().find(|field| field.name == name).and_then(|field| field.kind);
     let mut create = entry.sql.clone();
     // From the end, so that a change does not move the definitions that are still to come.
@@ -115,21 +139,10 @@ pub async fn retype(database: &mut Database, table: &Table, fields: &[&Field]) -
             &types::definition(Some(kind), entry.is_strict),
         );
     }
-    let stored = || table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated);
-    let rowid = if entry.has_rowid && table.column("_rowid_").is_none() { "_rowid_, " } else { "" };
-    let names = join(stored(), ", ", |(_, column)| quote_name(&column.name));
-    let values = join(stored(), ", ", |(place, column)| match new_type(&column.name) {
-        Some(_) => format!("etld_convert({}, {place})", quote_name(&column.name)),
-        None => quote_name(&column.name),
+    let steps = rebuilding_steps(entry, table, create, |place, name| match new_type(&table.columns[place].name) {
+        Some(_) => format!("etld_convert({name}, {place})"),
+        None => name,
     });
-    let name = table.name.sql();
-    let mut steps = vec![
-        format!("ALTER TABLE {name} RENAME TO {OLD_TABLE}"),
-        create,
-        format!("INSERT INTO {name} ({rowid}{names}) SELECT {rowid}{values} FROM {OLD_TABLE}"),
-        format!("DROP TABLE {OLD_TABLE}"),
-    ];
-    steps.extend(entry.attachments);
     let changes: Vec<_> = table.columns.iter().map(|column| (column.kind, new_type(&column.name))).collect();
     let rebuild = |raw: &rusqlite::Connection| {
         raw.create_scalar_function("etld_convert", 2, FunctionFlags::SQLITE_UTF8, move |call| {

@@ -1,5 +1,5 @@
 //! A SQLite statement that takes rows without copying them. rusqlite would have SQLite allocate a
-//! copy of every text, which is a fifth of the time of an insert.
+//! copy of every text, which makes a load of mixed rows take a fifth longer.
 
 use std::ffi::{CStr, c_int};
 use std::ptr;

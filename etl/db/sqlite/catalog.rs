@@ -1,17 +1,15 @@
 //! Reads what SQLite knows of tables and queries.
 
-use std::ops::Range;
-
 use super::types;
 use crate::data::cell::DeclaredType;
 use crate::data::{TableName, Value};
 use crate::db::limit::Limit;
-use crate::db::table::{self, Column, ListedTable, Table};
+use crate::db::table::{self, Column, ListedTable, SchemaEntry, Table};
 use crate::db::{Database, DatabaseError, Result, Schema, tokens};
 
 const COLUMNS: &str = "
     SELECT name, lower(type), \"notnull\", hidden IN (2, 3),
-        \"notnull\" AND dflt_value IS NULL AND NOT (pk AND lower(type) = 'integer')
+        \"notnull\" AND dflt_value IS NULL AND NOT (pk AND lower(type) = 'integer'), dflt_value
     FROM pragma_table_xinfo($1) WHERE hidden <> 1";
 /// Gives a unique index and one of its columns.
 const KEYS: &str = "
@@ -23,22 +21,8 @@ const CASCADES: &str = "
     WHERE child.type = 'table' AND link.\"table\" = $1 COLLATE NOCASE AND child.name <> $1 COLLATE NOCASE
         AND link.on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')";
 
-/// A table's own entry in the schema, with those of its indexes and triggers.
-#[derive(Default)]
-pub struct SchemaEntry {
-    pub name: String,
-    pub sql: String,
-    /// Where each column's definition lies in `sql`. Empty for a view or a virtual table.
-    pub columns: Vec<Range<usize>>,
-    pub is_strict: bool,
-    pub has_rowid: bool,
-    pub has_triggers: bool,
-    /// The SQL that makes its indexes and triggers.
-    pub attachments: Vec<String>,
-}
-
 impl SchemaEntry {
-    pub async fn read(database: &mut Database, table: &TableName) -> Result<Self> {
+    async fn read(database: &mut Database, table: &TableName) -> Result<Self> {
         let sql = "SELECT type, name, sql FROM sqlite_schema WHERE tbl_name = $1 COLLATE NOCASE AND sql IS NOT NULL";
         let mut entry = Self { name: table.table.clone(), ..Self::default() };
         for [kind, name, sql] in database.query_columns(sql, &[(&table.table).into()]).await? {
@@ -84,7 +68,9 @@ pub async fn describe_table(database: &mut Database, name: &TableName) -> Result
     // SQLite does not list a column's collation.
     let has_collation = entry.mentions("collate");
     let mut columns = Vec::new();
-    for [name, declared, required, is_generated, must_be_given] in database.query_columns(COLUMNS, &parameters).await? {
+    for [name, declared, required, is_generated, must_be_given, default] in
+        database.query_columns(COLUMNS, &parameters).await?
+    {
         let declared = declared.to_string();
         let (kind, limit) = types::parse(&declared);
         let definition = entry.columns.get(columns.len()).map(|span| &entry.sql[span.clone()]);
@@ -100,11 +86,12 @@ pub async fn describe_table(database: &mut Database, name: &TableName) -> Result
             must_be_given: must_be_given.is_true() && !is_generated.is_true(),
             has_inexact_equality: has_collation || matches!(limit, Limit::NumbersFromText),
             limit,
+            default_sql: default.as_text().map(str::to_owned),
             ..Column::default()
         });
     }
     let is_plain = !entry.has_triggers && !entry.mentions("conflict");
-    let name = TableName { schema: None, table: entry.name };
+    let name = TableName { schema: None, table: entry.name.clone() };
     let first_row = format!("SELECT 1 FROM {} LIMIT 1", name.sql());
     Ok(Table {
         id: name.table.to_ascii_lowercase(),
@@ -113,6 +100,7 @@ pub async fn describe_table(database: &mut Database, name: &TableName) -> Result
         name,
         columns,
         is_plain,
+        schema_entry: entry,
     })
 }
 

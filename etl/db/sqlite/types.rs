@@ -7,6 +7,7 @@ use regex_lite::Regex;
 
 use crate::data::cell::Type;
 use crate::db::limit::Limit;
+use crate::db::tokens::{Token, next_token};
 
 /// With TEXT in its name, SQLite leaves the digits alone.
 pub const DECIMAL_TEXT: &str = "DECIMAL_TEXT";
@@ -43,6 +44,36 @@ pub fn find_definition(sql: &str, is_strict: bool) -> Option<(Option<Type>, Rang
     let found = MARKED.captures(sql)?;
     let kind = Type::NAMES.iter().find(|(name, _)| **name == found[1]).map(|&(_, kind)| kind);
     (found[0] == definition(kind, is_strict)).then(|| (kind, found.get(0).expect("the whole match").range()))
+}
+
+/// What lies between the name and the constraints in a column's SQL.
+pub fn find_type_name(sql: &str) -> Range<usize> {
+    const CONSTRAINTS: [&str; 11] = [
+        "constraint",
+        "primary",
+        "not",
+        "null",
+        "unique",
+        "check",
+        "default",
+        "collate",
+        "references",
+        "generated",
+        "as",
+    ];
+    let (mut after_name, mut at) = (None, 0);
+    while at < sql.len()
+        && let Ok((token, length)) = next_token(sql, at)
+    {
+        match token {
+            Token::Blank => {}
+            _ if after_name.is_none() => after_name = Some(at + length),
+            Token::Word(word) if CONSTRAINTS.iter().any(|known| known.eq_ignore_ascii_case(word)) => break,
+            _ => {}
+        }
+        at += length;
+    }
+    after_name.unwrap_or(at)..at
 }
 
 /// SQLite's own rules of affinity, after the names that mean more than their affinity. `declared` is in lower case.

@@ -36,9 +36,11 @@ pub async fn write(
 ) -> Result<()> {
     let is_given = |name: &String| layout.fields.iter().any(|field| field.name == *name);
     let lacks_required = table.columns.iter().any(|column| column.must_be_given && !is_given(&column.name));
+    // ON CONFLICT does not find an index that has the rowid among its columns.
+    let has_narrower_key = table.narrower_key(&layout.key_set()).is_some();
     let work = |raw: &Connection| {
         raw.pragma_update(None, "cache_size", -CACHE_KIB)?;
-        if layout.merges && (!table.is_plain || lacks_required || layout.is_patch) {
+        if layout.merges && (!table.is_plain || lacks_required || layout.is_patch || has_narrower_key) {
             merge_row_by_row(raw, layout, batch, written)
         } else {
             insert(raw, table, layout, batch, written)
@@ -67,14 +69,6 @@ fn insert(
     let mut touched = 0;
     while rows.len() > 0 {
         let count = rows.len().min(per_statement);
-        if std::env::var_os("AB_SAFE").is_some() {
-            let mut statement = raw.prepare(&insert_sql(table, layout, count))?;
-            while rows.len() >= count {
-                bind(&mut statement, rows.by_ref().take(count))?;
-                touched += statement.raw_execute()? as u64;
-            }
-            continue;
-        }
         let mut statement = Bound::prepare(raw, &insert_sql(table, layout, count))?;
         while rows.len() >= count {
             touched += statement.execute(rows.by_ref().take(count))?;

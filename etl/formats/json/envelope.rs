@@ -26,7 +26,7 @@ const PAGING_HOLDERS: &str = "header response result results resultinfo resultse
 /// Names that can only mean the number of all the records.
 const TOTAL_NAMES: &str = "totalcount totalresults totalrecords totalitems totalelements totalentries totalrows totalhits \
     totaldocs totalobjects totalfeatures totalrecordcount totalresultcount totalitemcount totalrowcount \
-    totalnumberofrecords hydratotalitems counttotal numfound nbhits numbermatched recordsfiltered";
+    totalsetsize filtercount totalnumberofrecords hydratotalitems counttotal numfound nbhits numbermatched recordsfiltered";
 const COUNT_NAMES: &str = "count resultcount resultscount recordcount itemcount rowcount numresults";
 
 #[derive(Clone, Copy, PartialEq)]

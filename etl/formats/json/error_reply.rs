@@ -19,14 +19,18 @@ const FAILURES: &str = "err fail failure notok nok ko false fatal unauthorized f
     overquerylimit overdailylimit ratelimited throttled requestnotprocessed";
 const CODE_NAMES: &str = "code cod status statuscode httpstatus httpcode responsecode resultcode";
 /// Where a server explains itself.
-const MESSAGE_NAMES: &str = "message msg errormessage errormsg errmsg errordescription statusmessage description detail \
+const MESSAGE_NAMES: &str = "message msg retmsg errormessage errormsg errmsg errordescription statusmessage description detail \
     reason info error result";
+const THROTTLING: [&str; 3] = ["toomany", "throttl", "ratelimitexceeded"];
 /// The keys that go with a complaint in an object that is sent in place of data.
 const TRIMMINGS: &str = "code status statuscode success ok type title requestid documentationurl";
 
 /// What the document says went wrong, in the server's own words.
 pub fn reported_failure(envelope: &Envelope, has_records: bool) -> Option<String> {
-    let signs = envelope.fields.iter().filter(|field| is_sign(field, has_records));
+    // With no records, a code that is not that of success is believed if it is explained.
+    let is_explained = !has_records && envelope.fields.iter().any(is_message);
+    let signs =
+        envelope.fields.iter().filter(|field| is_sign(field, has_records) || (is_explained && is_odd_code(field)));
     // A sign that is itself a message says the most, as `errors.0.message` does beside `errors.0.path.0`.
     let sign = signs.min_by_key(|field| !is_message(field))?;
     let said = format!("{} is {}", redact::excerpt(&sign.path, 80), spell(sign));
@@ -52,12 +56,22 @@ fn is_sign(field: &EnvelopeField, has_records: bool) -> bool {
         [name] if is_one_of(name, SUCCESS_NAMES) => is_one_of(&value(), "false 0 no"),
         [name] if is_one_of(name, STATUS_NAMES) && means_failure(&value()) => true,
         [name] if name == "message" => value() == "notok",
+        [name] if is_one_of(name, "incompleteresults timedout") => value() == "true",
         // Beside records, these may as well describe the data.
         _ if has_records => false,
         [name] if is_one_of(name, "type object s") => value() == "error",
         [name] if is_one_of(name, CODE_NAMES) => field.text.parse().is_ok_and(|code: u16| (400..600).contains(&code)),
+        [name] if is_one_of(name, MESSAGE_NAMES) => THROTTLING.iter().any(|words| value().contains(words)),
         _ => false,
     }
+}
+
+fn is_odd_code(field: &EnvelopeField) -> bool {
+    // Success is 0, 1, a 2xx status, or a 1 or a 2 with zeros.
+    let is_odd =
+        |code: i64| !matches!(code, 0 | 200..300) && !matches!(code.to_string().trim_end_matches('0'), "1" | "2");
+    matches!(field.names_below(|name| is_one_of(name, HOLDERS)), [name] if is_one_of(name, "code retcode resultcode"))
+        && field.text.parse().is_ok_and(is_odd)
 }
 
 fn means_no_error(value: &str) -> bool {

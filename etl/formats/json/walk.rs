@@ -69,6 +69,9 @@ impl Walk {
                 continue;
             };
             if !input.take(|scanner| scanner.has_next(level.close, level.items == 0))? {
+                // Others leave the array out of an object that then has nothing in it.
+                let parent = self.wanted.rsplit_once('.').map(|(parent, _)| parent);
+                self.document.has_array |= level.items == 0 && level.close == b'}' && parent == Some(&self.path);
                 self.levels.pop();
                 self.judge(input)?;
                 continue;
@@ -92,6 +95,8 @@ impl Walk {
             Some(b'[') => b']',
             Some(b'{') => b'}',
             _ => {
+                // Some servers say null for no records.
+                self.document.has_array |= opening == Some(b'n') && !self.path.is_empty() && self.path == self.wanted;
                 input.window.start += self.collect(input)?;
                 return self.judge(input);
             }

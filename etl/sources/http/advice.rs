@@ -34,7 +34,13 @@ impl PagingAdvice<'_> {
             None => self.numbered(),
         };
         let has_parameter = pointer.is_none_or(|pointer| !pointer.is_url);
-        let caveat = if has_parameter { " (the API's manual has the parameter's name)" } else { "" };
+        let caveat = match self.signs.page_number {
+            _ if !has_parameter => "",
+            None if setting == "{ page = \"page\" }" => {
+                " (the API's manual has the parameter's name; add start = 0 if it counts pages from 0)"
+            }
+            _ => " (the API's manual has the parameter's name)",
+        };
         let off = if *self.paginate == Paginate::Unset { ", or paginate = false for the first page only" } else { "" };
         format!("try paginate = {}{caveat}{off}", redact::excerpt(&setting, 300))
     }
@@ -56,6 +62,7 @@ impl PagingAdvice<'_> {
             "mscontinuation" => path,
             "lastevaluatedkey" => "ExclusiveStartKey",
             "nextcontinuationtoken" => "continuation-token",
+            "endcursor" if self.parameters.iter().any(|(name, _)| name == "query") => "variables.after",
             "endcursor" | "afterkey" => "after",
             "next" | "aftercursor" => "cursor",
             "sforcelocator" => "locator",

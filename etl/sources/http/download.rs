@@ -123,6 +123,9 @@ impl<'a> Download<'a> {
         if !status.is_success() || is_unchecked_part {
             return no_data(FetchError::refused(response).await.into());
         }
+        if status == StatusCode::ACCEPTED {
+            return no_data(StepError::Retryable(format!("{name} answered 202, so its data is not ready yet")));
+        }
         let url = response.url().clone();
         let mut headers = Envelope::default();
         headers.fields = header_fields(response.headers());

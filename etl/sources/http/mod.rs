@@ -54,6 +54,7 @@ impl Web<'_> {
         let mut pages = Vec::new();
         let mut notes = Vec::new();
         let mut warnings = Vec::new();
+        let mut empty_items = Vec::new();
         let mut stated_count = (!calls.is_empty()).then_some(0);
         for call in &calls {
             let for_item =
@@ -64,6 +65,7 @@ impl Web<'_> {
                 other => other,
             })?;
             pages.extend(item_pages);
+            empty_items.extend(accepted.is_empty.then(|| call.item.clone()));
             notes.extend(accepted.notes.into_iter().map(for_item));
             warnings.extend(accepted.warnings.into_iter().map(for_item));
             stated_count = stated_count.zip(accepted.stated_count).map(|(sum, count)| sum + count);
@@ -82,7 +84,7 @@ impl Web<'_> {
         let digest = download.digest(pages.iter().map(|fetched| &fetched.page), &items)?;
         let (notes, warnings) = (shorten(notes, "more note"), shorten(warnings, "more warning"));
         let pages = Pages { name, pages, digest, format: self.format, item_column: self.item_column };
-        Ok(Listing { stated_count, notes, warnings, ..pages.into_listing(SourceKind::Url, &request) })
+        Ok(Listing { stated_count, empty_items, notes, warnings, ..pages.into_listing(SourceKind::Url, &request) })
     }
 
     /// Walks through one item's pages until a walk is accepted.
@@ -114,6 +116,7 @@ impl Web<'_> {
                 repeats: pager.repeat_finder.repeats,
                 total: pager.counts.range(),
                 is_positional: pager.is_positional,
+                may_have_page_zero: matches!(self.paginate, Paginate::Page { start: 1, .. }),
             };
             if let Some(mut accepted) = verdict::judge(&name, &walk, &earlier, !self.key.is_empty())? {
                 accepted.warnings.extend(pager.warning);

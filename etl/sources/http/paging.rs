@@ -147,6 +147,9 @@ impl<'a> Pager<'a> {
         if *self.paginate == Paginate::Off {
             return Ok(false);
         }
+        if self.pages == 1 && matches!(self.paginate, Paginate::Page { start: 1, .. }) && reply.signs.has_earlier_page {
+            refuse!("{} says that page 1 is not its first; add start = 0 to `paginate`", self.name);
+        }
         self.read_end_signs(reply);
         let Some(next) = self.follow_setting(reply)? else {
             return self.check_nothing_is_left(reply).map(|()| false);

@@ -140,8 +140,13 @@ fn put_in_body(body: &mut Value, name: &str, value: &Value) -> bool {
         *slot = number.unwrap_or_else(|| value.clone());
         return true;
     }
-    // A token that is an object or an array needs no key to be there, since no first value could be written for it.
+    // These need no key to be there, since no first value could be written for them: a GraphQL variable, which
+    // starts as null, and a token that is an object or an array.
     match body {
+        Value::Object(table) if let Some(variable) = name.strip_prefix("variables.") => {
+            let variables = table.entry("variables").or_insert_with(|| serde_json::json!({})).as_object_mut();
+            variables.map(|variables| variables.insert(variable.to_owned(), value.clone())).is_some()
+        }
         Value::Object(table) if value.is_object() || value.is_array() => {
             table.insert(name.to_owned(), value.clone());
             true

@@ -10,7 +10,7 @@ use crate::formats::envelope::{Envelope, EnvelopeField, FieldKind, StatedTotal, 
 
 /// Flags that are true while there are more pages, and flags that are true on the last.
 const MORE_FLAGS: &str = "more hasmore hasnext hasnextpage hasmorepages hasmoreresults hasmoreitems hasmoredata \
-    hasmorerecords moreresults morerecords moreavailable moreresultsavailable moreitemsincollection istruncated \
+    hasmorerecords moreresult moreresults morerecords moreavailable moreresultsavailable moreitemsincollection istruncated \
     exceededtransferlimit";
 const LAST_FLAGS: &str = "islast islastpage lastpage endofstream endofrecords";
 /// The same, under names that may be about something else, such as a job.
@@ -54,6 +54,8 @@ pub struct PagingSigns {
     pub pointer: Option<PagePointer>,
     /// A field for the next page is there and is empty, as in `"next": null`.
     pub has_empty_pointer: bool,
+    /// A flag such as `first: false` says so.
+    pub has_earlier_page: bool,
     /// The path and the value of the number of pages.
     pub page_count: Option<(String, u64)>,
     /// The number that the reply gives its own page.
@@ -86,6 +88,11 @@ impl PagingSigns {
             flag: flag.map(|(_, flag)| flag),
             pointer: pointers.min_by_key(|pointer| (!pointer.is_explicit, !pointer.is_url, pointer.path != LINK_PATH)),
             has_empty_pointer: fields().any(is_empty_pointer),
+            has_earlier_page: fields().any(|field| match field.paging_names() {
+                [name] if is_one_of(name, "first isfirst isfirstpage firstpage") => field.text == "false",
+                [name] => is_one_of(name, "hasprev hasprevious hasprevpage haspreviouspage") && field.text == "true",
+                _ => false,
+            }),
             page_count: page_count.map(|(field, count)| (field.path.clone(), count)),
             page_number: page_number.map(|(_, number)| number),
             total: envelope

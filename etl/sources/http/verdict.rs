@@ -15,12 +15,15 @@ pub struct FinishedWalk {
     pub repeats: Repeats,
     pub total: Option<TotalRange>,
     pub is_positional: bool,
+    /// It began at page 1.
+    pub may_have_page_zero: bool,
 }
 
 #[derive(Default)]
 pub struct AcceptedWalk {
     /// The source's own count, if it equals the records that were read.
     pub stated_count: Option<u64>,
+    pub is_empty: bool,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -45,7 +48,7 @@ pub fn judge(name: &str, walk: &FinishedWalk, earlier: &[FinishedWalk], has_key:
             disturbance(walk)
         )));
     }
-    let mut accepted = AcceptedWalk::default();
+    let mut accepted = AcceptedWalk { is_empty: walk.records == 0, ..AcceptedWalk::default() };
     if let Some(first) = earlier.first() {
         accepted.notes.push(format!("walked the pages again ({walks} walks), as {}", disturbance(first)));
     }
@@ -68,7 +71,8 @@ fn compare(
     };
     if records < total.lowest {
         let way_out = "if that count is not to be trusted, set check_total = false";
-        return Err(StepError::Retryable(format!("{}; {way_out}", mismatch(total.lowest))));
+        let zero = if walk.may_have_page_zero { "if pages count from 0, add start = 0 to `paginate`; " } else { "" };
+        return Err(StepError::Retryable(format!("{}; {zero}{way_out}", mismatch(total.lowest))));
     }
     if records > total.highest && !has_key && repeats.identical > 0 {
         refuse!(

@@ -111,7 +111,7 @@ pub struct Api {
     /// The key's columns, under the source's names.
     key: Vec<String>,
     items: Vec<String>,
-    item_column: Option<String>,
+    pub item_column: Option<String>,
     gap: Duration,
     silence: Duration,
     format: Arc<dyn Format>,

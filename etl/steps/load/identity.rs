@@ -9,7 +9,8 @@ use crate::load::Identity;
 
 const SOURCE_KEYS: [&str; 3] = ["from", "query", "body"];
 const PART_KEYS: [&str; 3] = ["member", "sheet", "records"];
-const SETTING_KEYS: [&str; 16] = [
+const SETTING_KEYS: [&str; 17] = [
+    "paginate",
     "key",
     "mode",
     "columns",
@@ -35,7 +36,9 @@ pub fn read(written: &ConfigTable) -> Identity {
     let source = SOURCE_KEYS.map(|key| without_secrets(&text_of(key)).split_whitespace().collect::<Vec<_>>().join(" "));
     let parts = PART_KEYS.iter().filter(|key| written.contains_key(**key)).map(|key| format!("{key}={}", text_of(key)));
     let settings = SETTING_KEYS.iter().filter_map(|&key| Some((key.to_owned(), in_one_form(key, written.get(key)?))));
-    let cursor = written.get("cursor").map(|cursor| ("cursor".to_owned(), cursor["column"].clone()));
+    let cursor = written.get("cursor").into_iter().flat_map(|cursor| {
+        [("cursor".to_owned(), cursor["column"].clone()), ("cursor.start".to_owned(), cursor["start"].clone())]
+    });
     Identity {
         source: blake3::hash(source.join("\n").as_bytes()).to_hex()[..16].to_owned(),
         part: parts.collect::<Vec<_>>().join(" "),
@@ -54,8 +57,7 @@ fn in_one_form(key: &str, value: &Value) -> Value {
 
 /// Refuses a placeholder in a key that would keep its braces.
 pub fn check_no_placeholders(keys: &Keys, written: &ConfigTable) -> Result<(), KeyError> {
-    let plain_keys =
-        PART_KEYS.iter().chain(&SETTING_KEYS).chain(&["cursor", "paginate"]).filter(|key| **key != "timezone");
+    let plain_keys = PART_KEYS.iter().chain(&SETTING_KEYS).chain(&["cursor"]).filter(|key| **key != "timezone");
     for (key, value) in plain_keys.filter_map(|&key| Some((key, written.get(key)?))) {
         if let Some(name) = template::first_known_placeholder(&value.to_string(), &["item", "cursor"]) {
             return Err(keys.error(key, format!("{{{{ {name} }}}} is not filled in here; write the value itself")));

@@ -151,6 +151,7 @@ fn read_load(keys: &mut Keys) -> Result<Load, KeyError> {
         identity: Identity::default(),
         source_kind: SourceKind::Files,
         cursor: None,
+        item_column: None,
         target,
         columns: keys.get(key::columns)?.map_or_else(Vec::new, |columns| columns.0),
         select: keys.get(key::select)?.unwrap_or_default(),

@@ -141,6 +141,12 @@ impl Origin {
         };
         if let Some(cursor) = &mut load.cursor {
             cursor.overlaps = load.target.mode == Mode::Upsert && !gives_only_first_rows;
+            if let Self::Query { statement, .. } = &origin {
+                cursor.row_limit = statement.row_limit();
+            }
+        }
+        if let Self::Api(api) = &origin {
+            load.item_column = api.item_column.clone();
         }
         load.source_kind = match origin {
             Self::Files { .. } => SourceKind::Files,
@@ -205,7 +211,7 @@ fn read_cursor(keys: &mut Keys, load: &Load) -> Result<Option<Cursor>, KeyError>
             return Err(keys.error(cursor_key::start.name, START_FORMS));
         }
         let look_back = keys.get(cursor_key::look_back)?;
-        let cursor = Cursor { column, start, is_start_text, look_back, overlaps: false, date_order };
+        let cursor = Cursor { column, start, is_start_text, look_back, overlaps: false, row_limit: None, date_order };
         match look_back {
             Some(_) if load.target.mode != Mode::Upsert => Err(keys.error(
                 cursor_key::look_back.name,
