@@ -43,6 +43,7 @@ mod runs;
 mod schedule;
 mod schema;
 mod secrets;
+mod simulator;
 mod sql;
 mod staying_up;
 mod stopping;
