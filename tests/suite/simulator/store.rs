@@ -57,7 +57,7 @@ fn sqlite_rows(connection: &rusqlite::Connection, table: &str) -> Vec<Row> {
         return Vec::new();
     }
     let mut statement = connection.prepare(&format!("SELECT * FROM {table}")).unwrap();
-    let columns: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+    let columns: Vec<String> = statement.column_names().map(Into::into).collect();
     let rows = statement.query_map([], |row| {
         let cell = |index| match row.get_ref_unwrap(index) {
             ValueRef::Null => Value::Null,

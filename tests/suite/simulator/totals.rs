@@ -54,12 +54,16 @@ impl Totals {
     }
 
     pub fn assert_everything_occurred(&self) {
+        let missing = self.never_occurred();
+        assert!(missing.is_empty(), "no history had {missing:?}");
+    }
+
+    fn never_occurred(&self) -> Vec<String> {
         let mut wanted: BTreeSet<String> = Setup::all_features().collect();
         wanted.extend(Event::CHANGES.iter().chain(&Event::MISHAPS).map(|event| format!("{event:?}")));
         wanted.extend(Intervention::ALL.map(|intervention| format!("{intervention:?}")));
         wanted.extend(Warning::ALL.map(|(warning, _)| format!("warning {warning:?}")));
-        let missing: Vec<_> = wanted.difference(&self.occurred).collect();
-        assert!(missing.is_empty(), "no history had {missing:?}");
+        wanted.difference(&self.occurred).cloned().collect()
     }
 }
 
@@ -69,8 +73,10 @@ impl fmt::Display for Totals {
         write!(
             formatter,
             "{histories} histories, {runs} runs, {runs_that_changed_rows} that ended well and changed rows, \
-             {expected_failures} expected failures, {expected_warnings} expected warnings, {} disagreements",
-            self.disagreements.len()
+             {expected_failures} expected failures, {expected_warnings} expected warnings, {} disagreements, \
+             {} kinds of set-up or event that never occurred",
+            self.disagreements.len(),
+            self.never_occurred().len()
         )
     }
 }
