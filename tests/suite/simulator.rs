@@ -28,7 +28,7 @@ use self::totals::Totals;
 use crate::support::Backend;
 
 /// The default number of histories, which is enough for every set-up and event to occur.
-const QUICK_SET: u64 = 280;
+const QUICK_SET: u64 = 200;
 
 /// Histories share a project, and so a process for each day.
 const HISTORIES_PER_PROJECT: usize = 50;

@@ -175,6 +175,9 @@ impl Source {
                 let choices: Vec<_> = choices.into_iter().filter(|event| self.allows(*event)).collect();
                 let event = pick(&mut self.rng, &choices);
                 self.apply(event);
+                if event == Event::DeleteAll {
+                    break;
+                }
             }
         }
     }

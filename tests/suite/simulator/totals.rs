@@ -73,10 +73,10 @@ impl fmt::Display for Totals {
         write!(
             formatter,
             "{histories} histories, {runs} runs, {runs_that_changed_rows} that ended well and changed rows, \
-             {expected_failures} expected failures, {expected_warnings} expected warnings, {} disagreements, \
-             {} kinds of set-up or event that never occurred",
+             {expected_failures} expected failures, {expected_warnings} expected warnings, {} disagreements; \
+             never occurred: {:?}",
             self.disagreements.len(),
-            self.never_occurred().len()
+            self.never_occurred()
         )
     }
 }
