@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 
-use super::cursor::{AlreadyLoadedFilter, Cursor, CursorReader, Position, Watermark, Watermarks};
+use super::cursor::{AlreadyLoadedFilter, Cursor, CursorReader, Position, Watermark, Watermarks, cell_hashes};
 use crate::base::{text, time};
 use crate::data::names::tidy;
 use crate::formats::error::{Result, quote, refuse};
-use crate::formats::fingerprint;
+use crate::formats::{Records, fingerprint};
 use crate::sources::Input;
 
 const MAX_REMEMBERED_ROWS: usize = 500_000;
+const MAX_ROWS_WITH_CELLS: usize = 500;
 /// How many values in the future are remembered as told.
 const MAX_TOLD: usize = 100;
 /// A time with no offset may be that of any zone.
@@ -60,14 +61,32 @@ impl Climb {
 
 impl Advancer<'_> {
     pub fn advance(&self, input: &dyn Input, old: &Watermarks) -> Result<Advance> {
-        let advance = self.scan(input, old, self.now)?;
+        let mut advance = self.scan(input, old, self.now)?;
         let is_past = |value: &String| !self.is_after(self.now, value);
         let has_past = advance.watermarks.values().any(|watermark| watermark.highest.as_ref().is_some_and(is_past));
-        if has_past || advance.watermarks.is_empty() {
-            Ok(advance)
-        } else {
-            self.scan(input, old, self.now + FORECAST_SLACK)
+        if !has_past && !advance.watermarks.is_empty() {
+            advance = self.scan(input, old, self.now + FORECAST_SLACK)?;
         }
+        if self.appends {
+            self.remember_cells(input, &mut advance.watermarks)?;
+        }
+        Ok(advance)
+    }
+
+    /// Notes the cells of the rows that may come again. Which those are is known only once the input has been scanned.
+    fn remember_cells(&self, input: &dyn Input, watermarks: &mut Watermarks) -> Result<()> {
+        let (mut records, mut reader) = (input.open()?, CursorReader::new(self.cursor));
+        while records.advance()? {
+            reader.read(&*records);
+            if let Some(watermark) = watermarks.get_mut(records.item())
+                && watermark.cells.len() < MAX_ROWS_WITH_CELLS
+                && let Some(rows) = watermark.rows.get(&reader.value)
+                && let Some((&row, _)) = rows.get_key_value(&fingerprint(&*records))
+            {
+                watermark.cells.insert(row, cell_hashes(&*records));
+            }
+        }
+        Ok(())
     }
 
     /// Whether `value` stands for a time after `instant`, however its clock was set.
@@ -154,7 +173,7 @@ impl Advancer<'_> {
             if is_old {
                 climb.passed_over += 1;
             } else if self.appends {
-                self.remember(climb, &reader, fingerprint(&*records))?;
+                self.remember(climb, &reader, &*records)?;
             }
         }
         if has_rows && !reader.has_column() && old.is_empty() {
@@ -184,6 +203,12 @@ impl Advancer<'_> {
                 quote(&last_value)
             ));
         }
+        let lacks_cells = |watermark: &Watermark| watermark.cells.len() >= MAX_ROWS_WITH_CELLS;
+        if filter.is_some_and(|filter| filter.has_met_other_columns) && old.values().any(lacks_cells) {
+            warnings.push(
+                "the source's columns have changed, so some of the many rows at the cursor may have been added twice; set a `key`".to_owned(),
+            );
+        }
         let lost: u64 =
             climbs.iter().filter_map(|(item, climb)| climb.passed_over.checked_sub(old.get(item)?.appended?)).sum();
         if lost > 0 {
@@ -202,11 +227,12 @@ impl Advancer<'_> {
     }
 
     /// Notes a row that an append is about to load, if it may come again.
-    fn remember(&self, climb: &mut Climb, reader: &CursorReader<'_>, row: u64) -> Result<()> {
+    fn remember(&self, climb: &mut Climb, reader: &CursorReader<'_>, records: &dyn Records) -> Result<()> {
         climb.watermark.appended = climb.watermark.appended.map(|count| count + 1);
         if reader.position.is_some() && reader.position < climb.highest {
             return Ok(());
         }
+        let row = fingerprint(records);
         let rows = climb.watermark.rows.entry(reader.value.clone()).or_default();
         *rows.entry(row).or_default() += 1;
         if rows.len() > MAX_REMEMBERED_ROWS || climb.watermark.rows.len() > MAX_REMEMBERED_ROWS / 10 {
@@ -221,6 +247,8 @@ impl Advancer<'_> {
     fn end(&self, mut climb: Climb) -> Watermark {
         let is_ahead = |value: &String| value.is_empty() || self.cursor.position(value) >= climb.highest;
         climb.watermark.rows.retain(|value, _| is_ahead(value));
+        let Watermark { rows, cells, .. } = &mut climb.watermark;
+        cells.retain(|row, _| rows.values().any(|rows| rows.contains_key(row)));
         climb.watermark.told.retain(is_ahead);
         climb.watermark
     }

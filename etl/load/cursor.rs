@@ -74,6 +74,17 @@ impl Position {
 /// How often each row, by its fingerprint, has been loaded.
 pub type RowCounts = BTreeMap<u64, u32>;
 
+/// A hash of each of a row's values, by its column's name and declared type.
+pub type CellHashes = BTreeMap<String, u32>;
+
+pub fn cell_hashes(records: &dyn Records) -> CellHashes {
+    let hash = |(column, name): (usize, &String)| {
+        let kind = records.declared_type(column).map_or("", |declared| declared.kind.name());
+        (format!("{name} {kind}"), crc32fast::hash(records.cell(column).to_string().as_bytes()))
+    };
+    records.columns().iter().enumerate().filter(|&(column, _)| records.has(column)).map(hash).collect()
+}
+
 /// Each value is spelled as the source spelled it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,6 +99,8 @@ pub struct Watermark {
     pub is_text: bool,
     /// For an append: by value, the rows that may come again. Those are at `highest`, above it, or have no value.
     pub rows: BTreeMap<String, RowCounts>,
+    /// The cells of the first of those, by fingerprint, so that they are known after a change of columns.
+    pub cells: BTreeMap<u64, CellHashes>,
     /// For an append: how many rows it has loaded, if that is known.
     pub appended: Option<u64>,
     /// The values in the future that the user has been warned of.
@@ -201,30 +214,74 @@ impl<'a> CursorReader<'a> {
 
 /// For an append: recognises the rows from before the cursor, and those at it that were loaded already.
 pub struct AlreadyLoadedFilter {
-    /// By item: the highest position, and the rows that may still come again.
-    items: BTreeMap<String, (Option<Position>, RowCounts)>,
-    /// How many rows it has recognised by their fingerprints.
+    items: BTreeMap<String, LoadedRows>,
+    /// How many rows it has recognised.
     pub recognised: u64,
+    /// It has recognised a row whose columns have changed.
+    pub has_met_other_columns: bool,
+}
+
+/// One item's rows.
+struct LoadedRows {
+    highest: Option<Position>,
+    /// Those that may still come again.
+    left: RowCounts,
+    /// The position, the fingerprint and the cells of some of them.
+    cells: Vec<(Option<Position>, u64, CellHashes)>,
 }
 
 impl AlreadyLoadedFilter {
     pub fn new(cursor: &Cursor, watermarks: &Watermarks) -> Self {
         let items = watermarks.iter().map(|(item, watermark)| {
-            let highest = watermark.highest.as_ref().and_then(|highest| cursor.position(highest));
-            (item.clone(), (highest, watermark.rows.values().flatten().map(|(row, count)| (*row, *count)).collect()))
+            let rows = || watermark.rows.iter().flat_map(|(value, rows)| rows.iter().map(move |row| (value, row)));
+            let with_cells = |(value, (row, _)): (&String, (&u64, &u32))| {
+                let cells = watermark.cells.get(row)?.clone();
+                Some((cursor.position(value).filter(|_| !value.is_empty()), *row, cells))
+            };
+            let loaded = LoadedRows {
+                highest: watermark.highest.as_ref().and_then(|highest| cursor.position(highest)),
+                left: rows().map(|(_, (row, count))| (*row, *count)).collect(),
+                cells: rows().filter_map(with_cells).collect(),
+            };
+            (item.clone(), loaded)
         });
-        Self { items: items.collect(), recognised: 0 }
+        Self { items: items.collect(), recognised: 0, has_met_other_columns: false }
     }
 
     /// `reader` has read the current record.
     pub fn is_old(&mut self, records: &dyn Records, reader: &CursorReader<'_>) -> bool {
-        let Some((highest, rows)) = self.items.get_mut(records.item()) else { return false };
-        if reader.position.is_some() && reader.position < *highest {
+        let Some(loaded) = self.items.get_mut(records.item()) else { return false };
+        if reader.position.is_some() && reader.position < loaded.highest {
             return true;
         }
-        let Some(left) = rows.get_mut(&fingerprint(records)).filter(|left| **left > 0) else { return false };
+        let mut row = fingerprint(records);
+        if !loaded.left.contains_key(&row)
+            && let Some(earlier) = loaded.find_with_other_columns(records, reader)
+        {
+            (row, self.has_met_other_columns) = (earlier, true);
+        }
+        let Some(left) = loaded.left.get_mut(&row).filter(|left| **left > 0) else { return false };
         *left -= 1;
         self.recognised += 1;
         true
+    }
+}
+
+impl LoadedRows {
+    /// The fingerprint of a row that had other columns than the current record, and agrees with it in the rest.
+    fn find_with_other_columns(&self, records: &dyn Records, reader: &CursorReader<'_>) -> Option<u64> {
+        let mut tied = self
+            .cells
+            .iter()
+            .filter(|(position, row, _)| *position == reader.position && self.left[row] > 0)
+            .peekable();
+        tied.peek()?;
+        let now = cell_hashes(records);
+        let is_same_row = |before: &CellHashes| {
+            let mut shared = before.iter().filter_map(|(column, hash)| Some(now.get(column)? == hash));
+            // One shared column is the cursor's own.
+            !before.keys().eq(now.keys()) && shared.clone().count() > 1 && shared.all(|is_equal| is_equal)
+        };
+        tied.find(|(.., before)| is_same_row(before)).map(|&(_, row, _)| row)
     }
 }

@@ -258,7 +258,9 @@ fn append(
                 // Once a file has been archived or rotated away, its name is free for other rows.
                 let has_left = |earlier: &LoadedFile| {
                     let is_moved_copy = |other: &LoadCandidate| {
-                        other.file.address != file.address && other.records_begin_with(&earlier.content)
+                        let is_new_there =
+                            appended.at(&other.file.address).all(|known| known.digest != other.file.digest);
+                        other.file.address != file.address && is_new_there && other.records_begin_with(&earlier.content)
                     };
                     is_file && (earlier.is_gone || candidates.iter().any(is_moved_copy))
                 };

@@ -171,7 +171,11 @@ async fn follow_renamed_table(
         let is_same_source = |earlier: &Identity| earlier.source == load.identity.source;
         let is_this_step =
             |other: &LoadState| other.owner == run.owner && other.identity.as_ref().is_some_and(is_same_source);
-        let Some(earlier) = loads.into_iter().find(|other| is_this_step(other) && other.has_rows) else { continue };
+        let Some(earlier) =
+            loads.into_iter().find(|other| is_this_step(other) && other.has_rows && other.mode == Some(Mode::Append))
+        else {
+            continue;
+        };
         if memory.own.consent.is_none() {
             return ask(
                 &format!("this step has loaded into {target}, whose rows {} may have", table.name),

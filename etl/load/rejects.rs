@@ -30,14 +30,13 @@ pub struct Rejects {
 impl Rejects {
     pub async fn keep(&mut self, database: &mut Database, table: &str, reject: Reject) -> Result<()> {
         let [place, reason] = [reject.place, reject.reason].map(|text| redact::scrub(&text).into_owned());
-        let record = redact::scrub_data(&reject.record).into_owned();
         if self.count == 0 {
             self.table = database.ensure_state_table(TABLE, COLUMNS).await?;
             self.first = format!("{place}: {reason}");
         }
         self.count += 1;
         let sql = format!("INSERT INTO {} VALUES ($1, {} + 1, $2, $3, $4, $5)", self.table, self.last_serial());
-        let row = [table.into(), time::rfc3339(clock::now()).into(), place.into(), reason.into(), record.into()];
+        let row = [table.into(), time::rfc3339(clock::now()).into(), place.into(), reason.into(), reject.record.into()];
         database.execute(&sql, &row).await.map(drop)
     }
 

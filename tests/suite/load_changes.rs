@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::load::{config, ends, fails, inbox, load_step, loads, rows, runs_clean, runs_with_warning};
 use crate::load_sources::{api, changing, project};
-use crate::support::config::daily;
+use crate::support::config::{daily, step};
 use crate::support::{Backend, Sandbox, assert_contains, assert_lacks};
 
 on_both_databases! {
@@ -184,12 +184,14 @@ fn an_earlier_start_reads_again_and_a_limit_that_cuts_a_tie_is_told() {
             "query = 'SELECT * FROM o WHERE u > :cursor ORDER BY u {limit}'\nkey = 'id'\ncursor = {{ column = 'u', start = {start} }}"
         )
     };
+    let query_config =
+        |keys: &str| daily(&step("load", "load", &format!("from = '{}'\ninto = 't'\n{keys}", source.database.url())));
     let sandbox = project(Backend::Sqlite, &source.database.url(), &settings(5, ""));
     runs_clean(&sandbox);
-    sandbox.write_config(&config(&source.database.url(), &settings(0, "")));
+    sandbox.write_config(&query_config(&settings(0, "")));
     assert_contains(&runs_clean(&sandbox), "`cursor.start` changed");
     assert_eq!(rows(&sandbox).len(), 4);
-    sandbox.write_config(&config(&source.database.url(), &settings(0, "LIMIT 3")));
+    sandbox.write_config(&query_config(&settings(0, "LIMIT 3")));
     runs_with_warning(&sandbox, "LIMIT 3 ends among rows that share the u \"7\"");
 }
 
@@ -224,6 +226,6 @@ fn a_secret_in_a_urls_path_is_not_kept_with_a_bad_row() {
         project(Backend::Sqlite, &from, "key = 'id'\nmax_rejects = 1").with_env("BOT_TOKEN", "a1b2c3d4e5f6g7h8");
     runs_with_warning(&sandbox, "1 bad row");
     let kept = sandbox.query("SELECT place FROM _etld_rejects UNION ALL SELECT detail FROM _etld_receipts");
-    assert_eq!(kept.len(), 2);
+    assert_contains(&kept[0], "/***/x");
     assert_lacks(&kept.concat(), "a1b2c3d4e5f6g7h8");
 }

@@ -41,6 +41,13 @@ pub fn reported_failure(envelope: &Envelope, has_records: bool) -> Option<String
     })
 }
 
+pub fn reports_success(envelope: &Envelope) -> bool {
+    envelope
+        .fields
+        .iter()
+        .any(|field| matches!(&field.names[..], [name] if is_one_of(name, SUCCESS_NAMES)) && field.text == "true")
+}
+
 /// Whether an object with these dotted paths has only the keys of an error message.
 pub fn has_only_error_keys<'a>(paths: impl Iterator<Item = &'a str>) -> bool {
     let keys: Vec<String> = paths.filter_map(|path| path.split('.').next()).map(plain).collect();

@@ -1,7 +1,7 @@
 //! Walks a document of any size to the array of records, and checks and collects what lies round it.
 
-use super::envelope::Envelope;
-use super::error_reply::{has_only_error_keys, reported_failure};
+use super::envelope::{Envelope, FieldKind};
+use super::error_reply::{has_only_error_keys, reported_failure, reports_success};
 use super::input::JsonInput;
 use super::scan::{Fault, Scanner};
 use crate::formats::MAX_DEPTH;
@@ -95,8 +95,6 @@ impl Walk {
             Some(b'[') => b']',
             Some(b'{') => b'}',
             _ => {
-                // Some servers say null for no records.
-                self.document.has_array |= opening == Some(b'n') && !self.path.is_empty() && self.path == self.wanted;
                 input.window.start += self.collect(input)?;
                 return self.judge(input);
             }
@@ -155,7 +153,8 @@ impl Walk {
             refuse!("{name} reports an error: {failure}");
         }
         let Document { start, arrays, has_array, .. } = &self.document;
-        if *has_array {
+        let is_null = self.envelope.field(wanted).is_some_and(|field| field.kind == FieldKind::Null);
+        if *has_array || (is_null && reports_success(&self.envelope)) {
             return Ok(());
         }
         let arrays = arrays.join(", ");

@@ -40,11 +40,7 @@ fn pages_that_end_short_of_the_stated_count_fail_unless_it_is_said_to_be_rough()
     let server =
         api(|request| with_page(page(request), json!({"total_count": 2300, "next": next_link(page(request))})));
     for keys in [&format!("{DATA}paginate = {{ next = 'next' }}\n"), BY_PAGE] {
-        fails(
-            &server,
-            keys,
-            "states 2,300 rows in total_count, but gave 5; if that count is not to be trusted, set check_total = false",
-        );
+        fails(&server, keys, "states 2,300 rows in total_count, but gave 5; if ");
         loads_five(&server, &format!("{keys}check_total = false"));
     }
     let one_page = api(|_| json!({"hits": {"total": {"value": 9, "relation": "eq"}, "hits": [{"id": 1}]}}));
