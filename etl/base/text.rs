@@ -39,6 +39,14 @@ pub fn duration(length: Duration) -> String {
     }
 }
 
+/// The first few of a list, as in `a, b, c, d and 5 more`.
+pub fn few(items: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 4;
+    let shown: Vec<&str> = items.iter().take(SHOWN).map(AsRef::as_ref).collect();
+    let more = if items.len() > SHOWN { format!(" and {} more", number(items.len() - SHOWN)) } else { String::new() };
+    shown.join(", ") + &more
+}
+
 /// An error with its causes, leaving out a cause that the text already holds.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();

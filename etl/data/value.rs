@@ -43,6 +43,21 @@ impl Value {
         }
     }
 
+    /// A time with no offset becomes its text.
+    pub(crate) fn of_cell(cell: Cell<'_>) -> Self {
+        match cell {
+            Cell::Null => Self::Null,
+            Cell::Boolean(flag) => Self::Boolean(flag),
+            Cell::Integer(number) => Self::Integer(number),
+            Cell::Float(number) => Self::Real(number),
+            Cell::Decimal(digits) => Self::Decimal(digits.to_owned()),
+            Cell::Date(date) => Self::Date(date),
+            Cell::Instant(instant) => Self::Instant(instant.and_utc()),
+            Cell::Bytes(bytes) => Self::Bytes(bytes.to_vec()),
+            Cell::Untyped(_) | Cell::Text(_) | Cell::Timestamp(_) => Self::Text(cell.to_string()),
+        }
+    }
+
     /// Whether this is true, as either database gives it.
     pub(crate) fn is_true(&self) -> bool {
         matches!(self, Self::Boolean(true) | Self::Integer(1))

@@ -8,6 +8,16 @@ use super::syntax::Syntax;
 use super::text::Text;
 use super::{Format, Records, Stream, parquet, xlsx};
 
+/// Text that has commas or colons enough to be taken for a table, and how it begins.
+const NOT_TABLES: [(&str, &[&str]); 6] = [
+    ("an OFX statement", &["ofxheader", "<ofx", "<?ofx"]),
+    ("a QIF statement", &["!type:", "!account", "!option:"]),
+    ("an MT940 statement", &[":20:", "{1:f", ":940:"]),
+    ("a PDF document", &["%pdf-"]),
+    ("an RTF document", &["{\\rtf"]),
+    ("a calendar or contacts", &["begin:vcal", "begin:vcard"]),
+];
+
 /// Any format that etld reads. What is not set is found from each stream.
 #[derive(Clone, Debug, Default)]
 pub struct AnyFormat {
@@ -55,6 +65,9 @@ impl AnyFormat {
         let text = Text::open(stream, self.csv.encoding)?;
         if text.begins_with(&["<!doctype", "<html", "<head>", "<body", "<?xml", "<!--", "<h1>", "<title>"]) {
             refuse!("{name} holds an HTML or XML page, not data");
+        }
+        if let Some((kind, _)) = NOT_TABLES.iter().find(|(_, signs)| text.begins_with(signs)) {
+            refuse!("{name} holds {kind}, not a table; export the data as CSV");
         }
         let looks_like_json = text.begins_with(&["{\"", "{}", "[{", "[]", "[["]);
         let syntax = syntax.or_else(|| stream.media_type().and_then(Syntax::of_media_type));

@@ -65,6 +65,22 @@ pub trait Format: Send + Sync {
     fn decode(&self, stream: &dyn Stream) -> Result<Box<dyn Records>>;
 }
 
+/// Something about how an input was read that the user should hear of.
+#[derive(Clone)]
+pub struct Remark {
+    /// Of the remarks on one topic, a summary has the first.
+    pub topic: &'static str,
+    pub words: String,
+    /// Data may be wrong or missing.
+    pub is_warning: bool,
+}
+
+impl Remark {
+    pub fn note(topic: &'static str, words: String) -> Self {
+        Self { topic, words, is_warning: false }
+    }
+}
+
 /// A cursor over the records of one input.
 pub trait Records {
     /// Moves to the next record, or returns false at the end.
@@ -107,9 +123,9 @@ pub trait Records {
         None
     }
 
-    /// Whether the format suggests that `1.234` may be a thousand and more.
-    fn decimal_comma_likely(&self) -> bool {
-        false
+    /// What stands between the fields of delimited text.
+    fn delimiter(&self) -> Option<u8> {
+        None
     }
 
     /// Whether the columns are the paths of JSON keys. Any record may then lack one, and a null may stand for an object.
@@ -117,9 +133,9 @@ pub trait Records {
         false
     }
 
-    /// Anything passed over that the user should hear of.
-    fn remark(&self) -> Option<String> {
-        None
+    /// After the last record: what was assumed or passed over.
+    fn remarks(&self) -> Vec<Remark> {
+        Vec::new()
     }
 
     /// Before the first record: has the envelope keep the value at this dotted path, however much else it holds.

@@ -1,14 +1,13 @@
 //! A stream as UTF-8, with its start at hand.
 
-use std::io::{Cursor, Read};
+use std::io::{BufRead, BufReader, Cursor, Read};
 
-use encoding_rs::{Encoding, UTF_8};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 use super::error::{Result, unreadable};
 use super::{MAX_RECORD_BYTES, Stream};
 
-/// How much of a file's start decides its format and dialect.
+/// How much of a file's start decides its format and layout.
 const HEAD_BYTES: u64 = 256 << 10;
 const READ_BYTES: usize = 128 << 10;
 
@@ -17,8 +16,6 @@ pub const NOT_TEXT: &str = "these bytes are not text in the expected encoding (U
 
 pub struct Text {
     pub head: Vec<u8>,
-    /// It comes from another encoding, whose bad bytes have become U+FFFD.
-    pub transcoded: bool,
     rest: Box<dyn Read>,
 }
 
@@ -28,19 +25,21 @@ impl Text {
         let mut bytes = stream.open()?;
         let mut start = Vec::new();
         bytes.by_ref().take(3).read_to_end(&mut start).map_err(|error| unreadable(stream.name(), error))?;
-        let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
-        let encoding = marked.or(setting).or_else(|| stream.media_type().and_then(declared_charset));
-        // UTF-8 passes through untouched, so that a bad byte is an error and not a U+FFFD.
-        let encoding = encoding.filter(|&encoding| encoding != UTF_8);
-        let mut rest = DecodeReaderBytesBuilder::new()
-            .encoding(encoding)
-            .bom_override(true)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(Cursor::new(start).chain(bytes));
+        let (marked, mark_length) = Encoding::for_bom(&start).unzip();
+        let bytes = Cursor::new(start.split_off(mark_length.unwrap_or(0))).chain(bytes);
+        let mut rest: Box<dyn Read> =
+            match marked.or(setting).or_else(|| stream.media_type().and_then(declared_charset)) {
+                Some(encoding) if encoding != UTF_8 => Box::new(StrictDecoder {
+                    bytes: BufReader::with_capacity(READ_BYTES, bytes),
+                    decoder: Some(encoding.new_decoder_without_bom_handling()),
+                    decoded: Cursor::default(),
+                }),
+                // Each record is checked as it is read.
+                _ => Box::new(bytes),
+            };
         let mut head = Vec::new();
         rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| unreadable(stream.name(), error))?;
-        Ok(Self { head, transcoded: encoding.is_some() && marked.is_none(), rest: Box::new(rest) })
+        Ok(Self { head, rest })
     }
 
     /// Whatever the spacing and letter case.
@@ -52,6 +51,32 @@ impl Text {
 
     pub fn into_reader(self) -> Box<dyn Read> {
         Box::new(Cursor::new(self.head).chain(self.rest))
+    }
+}
+
+/// Gives UTF-8. It ends at a bad byte with one that UTF-8 does not have, so that the error names the line.
+struct StrictDecoder<R> {
+    bytes: R,
+    /// `None` after the end.
+    decoder: Option<Decoder>,
+    decoded: Cursor<Vec<u8>>,
+}
+
+impl<R: BufRead> Read for StrictDecoder<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        while self.decoded.fill_buf()?.is_empty()
+            && let Some(decoder) = &mut self.decoder
+        {
+            let (bytes, mut text) = (self.bytes.fill_buf()?, String::with_capacity(READ_BYTES));
+            let is_last = bytes.is_empty();
+            let (result, used) = decoder.decode_to_string_without_replacement(bytes, &mut text, is_last);
+            self.bytes.consume(used);
+            self.decoded = Cursor::new(text.into_bytes());
+            let is_bad = matches!(result, DecoderResult::Malformed(..));
+            self.decoded.get_mut().extend(is_bad.then_some(0xff));
+            self.decoder.take_if(|_| is_last || is_bad);
+        }
+        self.decoded.read(buffer)
     }
 }
 

@@ -9,12 +9,12 @@ use chrono::NaiveTime;
 
 use super::compression::{self, broken};
 use super::csv::Csv;
-use super::csv::dialect::{self, SAMPLE_ROWS};
 use super::csv::grid::Grid;
+use super::csv::layout::{self, SAMPLE_ROWS};
 use super::csv::split::{Row, Rows, SplitError};
 use super::error::{Result, quote, refuse, unreadable};
 use super::reader_thread::ReaderThread;
-use super::{MAX_COLUMNS, MAX_RECORD_BYTES, Records, Stream};
+use super::{MAX_COLUMNS, MAX_RECORD_BYTES, Records, Remark, Stream};
 use crate::base::{StepError, text};
 use crate::data::cell::Cell;
 
@@ -25,15 +25,18 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// A longer single column is a table.
 const MAX_NOTES: usize = 20;
 
+const NO_RESULT: &str = "a formula has no saved result; open the workbook in a spreadsheet, recalculate it and save it";
+
 type Workbook = Xlsx<BufReader<File>>;
 
 pub fn decode(stream: &dyn Stream, sheet: Option<String>, settings: &Csv) -> Result<Box<dyn Records>> {
     let name = stream.name();
-    let mut workbook: Workbook = Xlsx::new(verified(stream)?).map_err(|error| broken(name, error))?;
+    let (file, is_uncomputed) = verified(stream)?;
+    let mut workbook: Workbook = Xlsx::new(file).map_err(|error| broken(name, error))?;
     let (sheet, remark) = choose(&mut workbook, name, sheet)?;
     let name = format!("{name} sheet {}", quote(&sheet));
     let label = name.clone();
-    let chunks = ReaderThread::start(move |send| read_rows(&mut workbook, &label, &sheet, send));
+    let chunks = ReaderThread::start(move |send| read_rows(&mut workbook, &label, &sheet, is_uncomputed, send));
     let mut rows = Sheet { chunks, ahead: VecDeque::new(), width: 0 };
     rows.look_ahead()?;
     let first_line = settings.first_line();
@@ -41,12 +44,13 @@ pub fn decode(stream: &dyn Stream, sheet: Option<String>, settings: &Csv) -> Res
     let mut sample: Vec<_> = sample.cloned().collect();
     rows.width = sample.iter().map(Row::len).max().unwrap_or(0).max(settings.names.as_ref().map_or(0, Vec::len));
     sample.iter_mut().for_each(|row| row.pad(rows.width));
-    let dialect = dialect::of_sheet(&sample, first_line);
-    Grid::open(&name, rows, dialect, settings, remark)
+    let layout = layout::of_sheet(&name, sample, settings)?;
+    Ok(Grid::open(&name, rows, layout, settings, remark.map(|words| Remark::note("sheet", words))))
 }
 
 /// Checks the sizes and checksums, which the workbook's reader does not.
-fn verified(stream: &dyn Stream) -> Result<BufReader<File>> {
+/// Also returns whether the workbook asks for its formulas to be computed when it is opened.
+fn verified(stream: &dyn Stream) -> Result<(BufReader<File>, bool)> {
     let name = stream.name();
     let mut archive = compression::archive(name, compression::seekable(stream)?)?;
     let (mut unpacked, mut packed, mut held) = (0u64, 0u64, 0u64);
@@ -68,9 +72,14 @@ fn verified(stream: &dyn Stream) -> Result<BufReader<File>> {
             return Err(broken(name, format_args!("{path} is not of the size that it states")));
         }
     }
+    let mut settings = String::new();
+    if let Ok(mut entry) = archive.by_name("xl/workbook.xml") {
+        entry.read_to_string(&mut settings).map_err(|error| broken(name, error))?;
+    }
+    let is_uncomputed = ["fullCalcOnLoad=\"1\"", "fullCalcOnLoad=\"true\""].iter().any(|flag| settings.contains(flag));
     let mut file = archive.into_inner();
     file.rewind().map_err(|error| unreadable(name, error))?;
-    Ok(file)
+    Ok((file, is_uncomputed))
 }
 
 /// The workbook's reader holds a whole cell in memory before its length can be checked.
@@ -147,18 +156,28 @@ fn content(workbook: &mut Workbook, sheet: &str) -> std::result::Result<Content,
 }
 
 /// Sends the rows that have a value, in chunks.
-fn read_rows(workbook: &mut Workbook, name: &str, sheet: &str, send: &dyn Fn(Vec<Row>) -> bool) -> Result<()> {
+fn read_rows(
+    workbook: &mut Workbook,
+    name: &str,
+    sheet: &str,
+    is_uncomputed: bool,
+    send: &dyn Fn(Vec<Row>) -> bool,
+) -> Result<()> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(|error| broken(name, error))?;
     let (mut rows, mut bytes) = (Vec::<Row>::new(), 0);
     let mut last_line = 0;
+    // A program that writes formulas without computing them saves 0 for each.
+    let (mut first_formula, mut has_results) = (None, !is_uncomputed);
     while let Some(cell) = cells.next_cell_with_formula().map_err(|error| broken(name, error))? {
         let (line, column) = (u64::from(cell.pos.0) + 1, cell.pos.1 as usize);
         if cell.value == DataRef::Empty && cell.formula.is_some() {
-            refuse!(
-                "{name} line {line}: a formula has no saved result; open the workbook in a spreadsheet and save it"
-            );
+            refuse!("{name} line {line}: {NO_RESULT}");
         }
         let (text, typed) = read_value(&cell.value);
+        if cell.formula.is_some() {
+            first_formula.get_or_insert(line);
+            has_results |= !matches!(&*text, "0" | "00:00:00" | "");
+        }
         if text.is_empty() {
             continue;
         }
@@ -183,6 +202,9 @@ fn read_rows(workbook: &mut Workbook, name: &str, sheet: &str, send: &dyn Fn(Vec
             cell.formula.is_some_and(|formula| formula.contains("SUM(") || formula.contains("SUBTOTAL("));
         row.pad(column);
         row.push(&text, typed);
+    }
+    if let (Some(line), false) = (first_formula, has_results) {
+        refuse!("{name} line {line}: {NO_RESULT}");
     }
     send(rows);
     Ok(())
@@ -243,9 +265,5 @@ impl Rows for Sheet {
         *row = next;
         row.pad(self.width);
         Ok(true)
-    }
-
-    fn is_drained(&mut self) -> std::result::Result<bool, SplitError> {
-        Ok(!self.look_ahead()?)
     }
 }

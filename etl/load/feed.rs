@@ -1,5 +1,6 @@
 //! Reads the inputs by the plan into sorted batches, on a thread of its own beside the writer.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,12 +12,13 @@ use super::plan::{ColumnMapping, InputMapping, Plan};
 use super::rejects::Reject;
 use super::sort::{SortError, Sorter};
 use crate::base::StepError;
-use crate::data::batch::Batch;
+use crate::data::Value;
+use crate::data::batch::{Batch, PackedRow};
 use crate::data::cell::{Cell, Type};
 use crate::data::types::{CastError, ParseOptions, Scratch, may_be_code};
 use crate::db::Layout;
-use crate::formats::Records;
 use crate::formats::error::quote;
+use crate::formats::{Records, Remark};
 
 pub enum FeedPart {
     /// The layout of the batches that follow.
@@ -50,6 +52,8 @@ pub struct Feed {
     pub watched: Vec<usize>,
     /// By field: the column's default, which a JSON record that lacks the key gets.
     pub defaults: Vec<Option<String>>,
+    /// How many of the first rows to keep for showing.
+    pub previewed_rows: usize,
     /// Where rows may be sorted.
     pub folder: PathBuf,
     pub parts: Sender<FeedPart>,
@@ -63,7 +67,37 @@ pub struct Fed {
     /// Each input that states how many records it has: its name, that number, and how many it had.
     pub stated_counts: Vec<(String, u64, u64)>,
     pub nans: u64,
+    /// By field, how many cells were a word for "no value" that `nulls` does not list; and the first such word.
+    pub no_values: BTreeMap<usize, u64>,
+    pub first_no_value: Option<String>,
+    /// The first remark on each topic, and how many more inputs had one.
+    pub remarks: Vec<(Remark, u64)>,
+    pub preview: Vec<Vec<Value>>,
     rejected: u64,
+}
+
+impl Fed {
+    fn add_remarks(&mut self, remarks: Vec<Remark>) {
+        for remark in remarks {
+            match self.remarks.iter_mut().find(|(first, _)| first.topic == remark.topic) {
+                Some((_, others)) => {
+                    tracing::info!("{}", remark.words);
+                    *others += 1;
+                }
+                None => self.remarks.push((remark, 0)),
+            }
+        }
+    }
+
+    /// `cell` was read as NULL.
+    fn count_no_value(&mut self, field: usize, cell: Cell<'_>, options: &ParseOptions) {
+        if let Cell::Untyped(text) | Cell::Text(text) = cell
+            && !options.is_null(text.trim())
+        {
+            *self.no_values.entry(field).or_default() += 1;
+            self.first_no_value.get_or_insert_with(|| text.to_owned());
+        }
+    }
 }
 
 /// Room for the row that is being read.
@@ -106,12 +140,18 @@ impl Feed {
                         batch.drop_row();
                         fed.rejected += 1;
                         self.reject(pending.input.name(), &*reading.records, fault, fed.rejected)?;
-                    } else if batch.is_full() {
+                        continue;
+                    }
+                    if fed.preview.len() < self.previewed_rows {
+                        fed.preview.push(self.last_row(&batch, mapping));
+                    }
+                    if batch.is_full() {
                         self.send_sorted(sorter.add(batch))?;
                         batch = layout.batch();
                     }
                 }
                 fed.records += reading.seen;
+                fed.add_remarks(reading.records.remarks());
                 let stated = reading.records.stated_count();
                 fed.stated_counts.extend(stated.map(|stated| (pending.input.name().to_owned(), stated, reading.seen)));
             }
@@ -120,6 +160,14 @@ impl Feed {
             while self.send_sorted(merge.next_batch())? {}
         }
         Ok(fed)
+    }
+
+    /// With a value for each of the plan's fields.
+    fn last_row(&self, batch: &Batch, mapping: &InputMapping) -> Vec<Value> {
+        let mut row = vec![Value::Null; self.plan.fields.len()];
+        let cells = batch.rows().last().into_iter().flat_map(PackedRow::cells);
+        fields_of(mapping).zip(cells).for_each(|(field, cell)| row[field] = Value::of_cell(cell));
+        row
     }
 
     fn layout_of(&self, mapping: &InputMapping) -> Layout {
@@ -163,6 +211,11 @@ impl Feed {
             let error = match mapping.reader.read(cell, &self.options, &mut scratch.cell) {
                 Ok(Cell::Null) if mapping.required && (mapping.is_key || !input.is_patch || is_set(mapping)) => {
                     CastError::Missing
+                }
+                Ok(Cell::Null) => {
+                    fed.count_no_value(mapping.field, cell, &self.options);
+                    batch.push(Cell::Null);
+                    continue;
                 }
                 Ok(_) if mapping.is_unsure_key && may_be_code(cell, mapping.reader.mark) => CastError::UnsureKey,
                 Ok(cell) if let Some(error) = mapping.limit.cast_error(cell) => error,

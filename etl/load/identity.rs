@@ -9,8 +9,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The settings that decide what value a cell is. The others decide only which column it goes to.
-const DECODING: [&str; 9] =
-    ["format", "encoding", "delimiter", "header_line", "names", "nulls", "decimal", "date_order", "timezone"];
+const DECODING: [&str; 13] = [
+    "format",
+    "encoding",
+    "delimiter",
+    "header_line",
+    "header_rows",
+    "keep_totals",
+    "date_format",
+    "latest_year",
+    "names",
+    "nulls",
+    "decimal",
+    "date_order",
+    "timezone",
+];
 
 /// The step whose state something is. `etld load` has no pipeline, and each of its sources counts as a step.
 #[derive(Clone, Debug, Default, PartialEq)]

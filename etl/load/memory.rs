@@ -54,6 +54,7 @@ impl Memory {
             if self.own.identity.is_none() && *identity == load.identity {
                 // This step under an earlier name.
                 self.own.columns = other.columns.clone();
+                self.own.spellings = other.spellings.clone();
             } else if run.shares_input && load.identity.has_other_columns_than(identity) {
                 self.other_projections.push(other.owner.clone());
             }

@@ -8,7 +8,8 @@
 //!
 //! | Inside it, under `transfer` | |
 //! |---|---|
-//! | `survey`, `naming`, `typing`, `plan` | Each column's place and type |
+//! | `survey`, `naming`, `plan` | Each column's place |
+//! | `values`, `typing`, `spellings`, `units` | Its type, and how its cells are read |
 //! | `feed`, `sort`, `rejects` | Records into typed batches for the writer |
 //! | `outcome` | What the user is told |
 
@@ -30,10 +31,13 @@ mod rejects;
 mod reset;
 mod settings;
 mod sort;
+mod spellings;
 mod state;
 mod survey;
 mod transfer;
 mod typing;
+mod units;
+mod values;
 
 use std::collections::{HashMap, HashSet};
 

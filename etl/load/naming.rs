@@ -72,7 +72,7 @@ impl<'a> Namer<'a> {
             };
             self.headers.insert(
                 name.clone(),
-                DeliveredColumn { header: header.clone(), is_json_key: survey.is_nested, is_missed: false },
+                DeliveredColumn { header: header.clone(), is_json_key: survey.is_nested, ..DeliveredColumn::default() },
             );
             if !self.table.column(&name).is_some_and(|stored| stored.is_generated) {
                 columns.push((column, name));

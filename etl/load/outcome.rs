@@ -10,8 +10,10 @@ use super::rejects::Rejects;
 use super::state::{DeliveredColumn, LoadState};
 use super::survey::Survey;
 use crate::base::{redact, text};
+use crate::data::Value;
 use crate::data::cell::Type;
 use crate::db::{Dialect, Mode, Table, Written};
+use crate::formats::error::quote;
 
 /// It is kept in the receipt, so that a repeated attempt tells the same.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,7 +28,10 @@ pub struct Loaded {
     pub no_data: Option<String>,
     /// Each column's name and type.
     #[serde(skip)]
-    pub columns: Vec<String>,
+    pub columns: Vec<(String, &'static str)>,
+    /// For a dry run: the first rows, as they would be stored in `columns`.
+    #[serde(skip)]
+    pub preview: Vec<Vec<Value>>,
 }
 
 impl Loaded {
@@ -36,11 +41,32 @@ impl Loaded {
         texts.for_each(|text| *text = redact::scrub(text).into_owned());
     }
 
+    /// Tells what was assumed or passed over, once for each topic.
+    pub(super) fn tell_of_reading(&mut self, plan: &Plan, fed: &mut Fed) {
+        for (remark, others) in &fed.remarks {
+            let likewise = if *others > 0 {
+                format!("; likewise in {}", text::count(*others, "more file"))
+            } else {
+                String::new()
+            };
+            (if remark.is_warning { &mut self.warnings } else { &mut self.notes })
+                .push(format!("{}{likewise}", remark.words));
+        }
+        self.notes.extend(plan.notes.iter().cloned());
+        self.warnings.extend(plan.warnings.iter().cloned());
+        if let Some(first) = &fed.first_no_value {
+            let columns: Vec<&String> = fed.no_values.keys().map(|&field| &plan.fields[field].name).collect();
+            let cells = text::count(fed.no_values.values().sum::<u64>(), "cell");
+            self.notes.push(format!("read {cells} such as {} as NULL, in {}", quote(first), text::few(&columns)));
+        }
+        self.preview = std::mem::take(&mut fed.preview);
+    }
+
     /// Tells of the types that the plan gives to columns of `table`.
     pub(super) fn tell_of_types(&mut self, plan: &Plan, table: &Table, dialect: Dialect) {
         for field in &plan.fields {
             let (name, before) = (&field.name, table.column(&field.name));
-            self.columns.push(format!("{name} {}", field.kind.map_or("(no value yet)", Type::name)));
+            self.columns.push((name.clone(), field.kind.map_or("(no value yet)", Type::name)));
             if let (true, Some(from), Some(to)) = (field.widens, before.and_then(|column| column.kind), field.kind) {
                 let from = if from == to { before.map_or("", |column| &column.declared) } else { from.name() };
                 self.notes.push(format!("widened {name} from {from} to {}", to.name()));
@@ -106,6 +132,14 @@ impl Loaded {
                 delivered.is_json_key = survey.is_nested;
             }
         }
+        state.spellings.clone_from(&plan.spellings);
+        for (&field, unit) in &plan.units {
+            state
+                .columns
+                .get_mut(&plan.fields[field].name)
+                .into_iter()
+                .for_each(|column| column.unit = Some(unit.clone()));
+        }
         let mut untold = BTreeMap::<&str, Vec<&str>>::new();
         for (name, column) in state.columns.iter_mut().filter(|(_, column)| !column.is_json_key) {
             if let (Some(input), false) = (missing.get(name), column.is_missed) {
@@ -138,11 +172,11 @@ impl Loaded {
 
 /// `parts` are the files, or the items of `each`, that gave a replace no rows while others gave some.
 pub fn empty_parts_warning(parts: &[&str]) -> Option<String> {
-    let more = if parts.len() > 1 { format!(" and {} more", text::number(parts.len() - 1)) } else { String::new() };
+    parts.first()?;
     Some(format!(
-        "{}{more} gave no rows, which may be an outage, and the table now has none from there; \
+        "{} gave no rows, which may be an outage, and the table now has none from there; \
          if that is expected, set allow_empty = true",
-        parts.first()?
+        text::few(parts)
     ))
 }
 

@@ -1,4 +1,4 @@
-//! Decides, from the surveys, the table and the settings, where each column goes and how it is read. Pure.
+//! Decides, from the surveys, the table and the settings, where each column goes. Pure.
 //!
 //! A file or a query writes the columns that it has. A JSON record is whole: it writes every column that
 //! its step has delivered, with NULL for a key that it lacks, so the result never depends on which
@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use super::naming::{Namer, absent, is_inside};
 use super::settings::Load;
+use super::spellings::Spellings;
 use super::state::DeliveredColumn;
 use super::survey::Survey;
-use super::typing::Evidence;
 use crate::data::cell::Type;
 use crate::data::names::pair;
-use crate::data::types::{Basis, FileLocale, Needs, Profile, Reader, family};
+use crate::data::types::Reader;
 use crate::db::{Dialect, Field, Limit, Mode, Table, Target};
 use crate::formats::error::Result;
 
@@ -28,6 +28,10 @@ pub struct Planner<'a> {
     pub headers: &'a BTreeMap<String, DeliveredColumn>,
     /// The stored columns that have an integer which a float would round.
     pub long_integers: &'a [String],
+    /// How this step's inputs have been spelled, and for `etld load` those of its other sources.
+    pub spellings: &'a Spellings,
+    pub other_spellings: &'a [&'a Spellings],
+    pub reset_command: &'a str,
 }
 
 pub struct Plan {
@@ -42,7 +46,13 @@ pub struct Plan {
     pub uncarried: Vec<usize>,
     /// By field: the type that would hold the values which it cannot, and the SQL that gives it that type.
     pub remedies: BTreeMap<usize, (Type, String)>,
+    /// What the step is to remember: the spellings, and by field the names of units.
+    pub spellings: Spellings,
+    pub units: BTreeMap<usize, String>,
+    /// A column is text for the share of its odd cells, which a sample may get wrong.
+    pub rests_on_shares: bool,
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// How one input's columns reach the table.
@@ -72,7 +82,8 @@ pub struct ColumnMapping {
 }
 
 impl Planner<'_> {
-    pub fn plan(&self, surveys: &[Survey]) -> Result<Plan> {
+    /// The plan with no types yet, and all the columns that the table will have.
+    pub fn place(&self, surveys: &[Survey]) -> Result<(Plan, Vec<String>)> {
         let mut plan = Plan {
             target: Target { table: self.table.name.clone(), ..self.load.target.clone() },
             fields: Vec::new(),
@@ -80,7 +91,11 @@ impl Planner<'_> {
             is_final: surveys.iter().all(|survey| survey.is_complete),
             uncarried: Vec::new(),
             remedies: BTreeMap::new(),
+            spellings: Spellings::new(),
+            units: BTreeMap::new(),
+            rests_on_shares: false,
             notes: Vec::new(),
+            warnings: Vec::new(),
         };
         let mut namer = Namer::new(self.load, self.table, self.dialect, self.headers.clone());
         let mut json_keys = self.delivered_json_keys(surveys);
@@ -99,9 +114,8 @@ impl Planner<'_> {
             self.complete_json_records(&mut plan, surveys, &json_keys);
         }
         plan.inputs.iter_mut().for_each(|input| input.columns.sort_by_key(|mapping| mapping.field));
-        self.settle_types(&mut plan, surveys, &namer.names)?;
         plan.notes = namer.notes;
-        Ok(plan)
+        Ok((plan, namer.names))
     }
 
     /// A mapping to the field called `name`, which is added if it is new. Its reader is settled later.
@@ -116,7 +130,7 @@ impl Planner<'_> {
             column,
             parents: Vec::new(),
             field,
-            reader: Reader { kind: None, basis: Basis::Inferred, mark: None, order: None },
+            reader: Reader::default(),
             is_key: false,
             required: stored.is_some_and(|stored| stored.required),
             limit: Limit::None,
@@ -178,94 +192,5 @@ impl Planner<'_> {
                 mapping.parents = parents;
             }
         }
-    }
-
-    /// `names` are all the columns that the table will have.
-    fn settle_types(&self, plan: &mut Plan, surveys: &[Survey], names: &[String]) -> Result<()> {
-        let evidence = self.gather_evidence(plan, surveys, names)?;
-        let mut readings = vec![Vec::new(); plan.fields.len()];
-        for (survey, input) in surveys.iter().zip(&mut plan.inputs) {
-            let mut locale = FileLocale::new(survey.decimal_comma_likely);
-            for mapping in &input.columns {
-                let (kind, basis) = evidence[mapping.field].first_choice();
-                mapping
-                    .column
-                    .iter()
-                    .for_each(|&column| locale.learn(&survey.profiles[column], kind.unwrap_or(Type::Text), basis));
-            }
-            for mapping in &mut input.columns {
-                let Some(profile) = mapping.column.map(|column| &survey.profiles[column]) else { continue };
-                mapping.reader.mark = locale.mark(profile, &self.load.options);
-                mapping.reader.order = locale.order(profile, &self.load.options);
-                readings[mapping.field].push((profile, mapping.reader.mark));
-            }
-        }
-        let mut bases = Vec::new();
-        for (place, (field, readings)) in plan.fields.iter_mut().zip(readings).enumerate() {
-            let typing = evidence[place].settle(Needs::of(readings), self.dialect);
-            (field.kind, field.exact, field.widens) = (typing.kind, typing.exact, typing.widens);
-            plan.remedies.extend(
-                typing.denied.map(|kind| (place, (kind, self.dialect.sql_to_retype(self.table, &field.name, kind)))),
-            );
-            bases.push(typing.basis);
-        }
-        for mapping in plan.inputs.iter_mut().flat_map(|input| &mut input.columns) {
-            let (field, evidence) = (&plan.fields[mapping.field], &evidence[mapping.field]);
-            (mapping.reader.kind, mapping.reader.basis) = (field.kind, bases[mapping.field]);
-            mapping.required |= mapping.is_key;
-            // A value of the column's very type fits it, however it is spelled.
-            let is_same_type = |stored: &str| {
-                evidence.declared.as_ref().is_some_and(|declared| declared.exact.as_deref() == Some(stored))
-            };
-            if let Some(stored) = evidence.stored.filter(|stored| !field.widens && !is_same_type(&stored.declared)) {
-                mapping.limit = evidence.setting.map_or(stored.limit, |setting| stored.limit.waived(setting));
-            }
-            // A column with a limit is of the user's own making.
-            mapping.is_unsure_key = mapping.is_key
-                && matches!((field.kind, mapping.limit), (Some(Type::Float | Type::Decimal), Limit::None))
-                && !evidence.setting.is_some_and(Type::is_number);
-        }
-        Ok(())
-    }
-
-    fn gather_evidence(&self, plan: &Plan, surveys: &[Survey], names: &[String]) -> Result<Vec<Evidence<'_>>> {
-        let listed: Vec<_> = self.load.columns.iter().map(|(name, _)| self.dialect.column_name(name)).collect();
-        let mut settings = BTreeMap::new();
-        for ((name, kind), place) in self.load.columns.iter().zip(pair(&listed, names)) {
-            match place {
-                Some(place) => settings.insert(&names[place], *kind),
-                None => return absent("columns", name, "the input", names.iter().map(String::as_str)),
-            };
-        }
-        let mut columns = vec![Vec::new(); plan.fields.len()];
-        for (survey, input) in surveys.iter().zip(&plan.inputs) {
-            for mapping in &input.columns {
-                columns[mapping.field]
-                    .extend(mapping.column.map(|column| (&survey.profiles[column], &survey.declared_types[column])));
-            }
-        }
-        let evidence = plan.fields.iter().zip(columns).map(|(field, columns)| {
-            let profiles = || columns.iter().map(|&(profile, _)| profile);
-            // Words such as NA are text only if the whole column has nothing else.
-            let only_words = plan.is_final && profiles().any(Profile::has_cells);
-            // An input with neither a type nor a value for the column has no say.
-            let mut types = columns
-                .iter()
-                .filter(|(profile, declared)| declared.is_some() || profile.has_cells())
-                .map(|&(_, declared)| declared);
-            let first = types.next().cloned().flatten();
-            Evidence {
-                stored: self.table.column(&field.name),
-                is_key: plan.target.key.contains(&field.name) || self.table.is_in_a_key(&field.name),
-                holds_long_integers: self.long_integers.contains(&field.name),
-                setting: settings.get(&field.name).copied(),
-                declared: types.fold(first, |agreed, other| match (agreed?, other.as_ref()?) {
-                    (agreed, other) if agreed == *other => Some(agreed),
-                    (agreed, other) => (agreed.kind == other.kind).then(|| agreed.kind.into()),
-                }),
-                family: family(profiles()).or(only_words.then_some(Type::Text)),
-            }
-        });
-        Ok(evidence.collect())
     }
 }

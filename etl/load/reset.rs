@@ -52,6 +52,7 @@ pub async fn reset(
         let mut memory = Memory::of(&state, &table, &owner);
         memory.own.revision += 1;
         memory.own.consent = Some(if how == Reset::Keep { Consent::GoOn } else { Consent::StartOver });
+        memory.own.forget_spellings();
         if how != Reset::Keep {
             memory.own.reset_at_serial = state.last_serial();
             memory.own.watermarks.clear();

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cursor::Watermarks;
 use super::identity::{Identity, Owner};
+use super::spellings::Spellings;
 use crate::data::Value;
 use crate::db::{Database, DatabaseError, Mode, Result};
 
@@ -58,6 +59,9 @@ pub struct DeliveredColumn {
     pub is_json_key: bool,
     /// The user has been warned that it stopped coming.
     pub is_missed: bool,
+    /// The name of its numbers' unit; empty if they have had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
 }
 
 /// What `etld reset` has said to a load that would otherwise stop and ask.
@@ -81,6 +85,7 @@ pub struct LoadState {
     pub cursor_column: Option<String>,
     pub watermarks: Watermarks,
     pub columns: BTreeMap<String, DeliveredColumn>,
+    pub spellings: Spellings,
     /// When it last read any rows.
     pub loaded_at: Option<DateTime<Utc>>,
     /// The latest slot that it has run for.
@@ -106,6 +111,11 @@ impl LoadState {
     /// Whether the warning called `topic` is still to be given. It is then taken as given.
     pub fn is_first_time(&mut self, topic: &str) -> bool {
         self.told.insert(topic.to_owned())
+    }
+
+    pub fn forget_spellings(&mut self) {
+        self.spellings.clear();
+        self.columns.values_mut().for_each(|column| column.unit = None);
     }
 }
 

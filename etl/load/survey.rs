@@ -18,8 +18,7 @@ pub struct Survey {
     pub is_complete: bool,
     /// The headers are the paths of JSON keys.
     pub is_nested: bool,
-    pub decimal_comma_likely: bool,
-    pub remark: Option<String>,
+    pub delimiter: Option<u8>,
 }
 
 impl Survey {
@@ -55,8 +54,7 @@ impl Survey {
             is_empty,
             is_complete,
             is_nested: records.is_nested(),
-            decimal_comma_likely: records.decimal_comma_likely(),
-            remark: records.remark(),
+            delimiter: records.delimiter(),
         })
     }
 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::feed::{Fed, Feed, FeedPart, FeedStop};
-use super::memory::Memory;
+use super::memory::{Memory, reset_command};
 use super::outcome::Loaded;
 use super::pending::Pending;
 use super::plan::{Plan, Planner};
@@ -21,6 +21,8 @@ use crate::db::{Column, Database, Mode, Table, Writer};
 use crate::formats::error::{Result, refuse};
 
 pub const SAMPLE_RECORDS: u64 = 2_000;
+
+const PREVIEWED_ROWS: usize = 5;
 
 pub enum Transferred {
     /// No input had a new record.
@@ -54,20 +56,19 @@ impl Transfer<'_> {
             return Ok(Transferred::Nothing);
         }
         let plan = match self.plan(database, &surveys, memory).await {
+            Ok(plan) if plan.rests_on_shares && !plan.is_final => return Ok(Transferred::NeedsFullScan),
             // A column that a setting names may first appear after the sample.
             Err(_) if surveys.iter().any(|survey| !survey.is_complete) => return Ok(Transferred::NeedsFullScan),
             plan => Arc::new(plan?),
         };
-        let Some(fed) = self.write(database, &plan, inputs, memory, loaded).await? else {
+        let Some(mut fed) = self.write(database, &plan, inputs, memory, loaded).await? else {
             return Ok(Transferred::NeedsFullScan);
         };
         if loaded.written.rows() == 0 && (self.load.target.mode == Mode::Replace || !self.table.exists()) {
             refuse!("every row is bad, starting with {}", loaded.rejects.first);
         }
         loaded.rejects.prune(database, &self.table.name.to_string()).await?;
-        loaded
-            .notes
-            .extend(surveys.iter().filter_map(|survey| survey.remark.clone()).chain(plan.notes.iter().cloned()));
+        loaded.tell_of_reading(&plan, &mut fed);
         loaded.tell_of_types(&plan, self.table, database.dialect());
         loaded.tell_of_stated_counts(&fed);
         if self.load.target.mode == Mode::Replace && !self.table.is_empty && !self.load.allows_empty {
@@ -84,10 +85,20 @@ impl Transfer<'_> {
         let mut commands: Vec<_> =
             memory.table.loads.iter().filter(|other| other.owner.is_command() && self.run.owner.is_command()).collect();
         commands.sort_by_key(|other| other.loaded_at);
+        let other_spellings: Vec<_> = commands.iter().map(|other| &other.spellings).collect();
         let headers = commands.into_iter().chain([&memory.own]).flat_map(|state| state.columns.clone()).collect();
         let (load, table, dialect) = (self.load, self.table, database.dialect());
-        let planner =
-            Planner { load, table, dialect, delivered: &memory.own.columns, headers: &headers, long_integers: &[] };
+        let planner = Planner {
+            load,
+            table,
+            dialect,
+            delivered: &memory.own.columns,
+            headers: &headers,
+            long_integers: &[],
+            spellings: &memory.own.spellings,
+            other_spellings: &other_spellings,
+            reset_command: &reset_command(&self.run.owner, load),
+        };
         let plan = planner.plan(surveys)?;
         let mut long_integers = Vec::new();
         for field in plan.fields.iter().filter(|field| field.widens && field.kind == Some(Type::Float)) {
@@ -138,6 +149,7 @@ impl Transfer<'_> {
             is_versioned: has_versions && self.load.target.mode == Mode::Upsert,
             watched: plan.uncarried.iter().copied().filter(is_untold).collect(),
             defaults,
+            previewed_rows: if self.will_commit { 0 } else { PREVIEWED_ROWS },
             folder: self.run.scratch_dir.into(),
             parts,
         };

@@ -4,7 +4,7 @@
 //! its type from `columns`, else from the source's schema, else from its values.
 
 use crate::data::cell::{DeclaredType, Type};
-use crate::data::types::{Basis, Needs};
+use crate::data::types::{Basis, Family, Needs};
 use crate::db::{Column, Dialect, Limit};
 
 pub struct Evidence<'a> {
@@ -17,7 +17,7 @@ pub struct Evidence<'a> {
     /// From the source's schema.
     pub declared: Option<DeclaredType>,
     /// The broad kind of the values, if there are any.
-    pub family: Option<Type>,
+    pub family: Option<Family>,
 }
 
 pub struct Typing {
@@ -35,16 +35,21 @@ impl Evidence<'_> {
     pub fn first_choice(&self) -> (Option<Type>, Basis) {
         let declared = self.declared.as_ref().map(|declared| declared.kind);
         match self.stored_kind().or(self.setting).or(declared) {
-            None => (self.family, Basis::Inferred),
+            None => (self.family_kind(), Basis::Inferred),
             kind if kind == self.setting => (kind, Basis::Declared),
             kind => (kind, Basis::Table),
         }
     }
 
+    fn family_kind(&self) -> Option<Type> {
+        self.family.as_ref().map(|family| family.kind)
+    }
+
     fn stored_kind(&self) -> Option<Type> {
         let stored = self.stored?;
         let comes_as_bytes =
-            self.setting.or(self.declared.as_ref().map(|declared| declared.kind)).or(self.family) == Some(Type::Bytes);
+            self.setting.or(self.declared.as_ref().map(|declared| declared.kind)).or(self.family_kind())
+                == Some(Type::Bytes);
         match stored.limit {
             Limit::KeepsText if !stored.is_made_by_etld && !comes_as_bytes => Some(Type::Text),
             _ => stored.kind,

@@ -7,7 +7,7 @@ use super::{Input, Listing, SourceItem, SourceKind};
 use crate::base::redact::identity::without_secrets;
 use crate::data::cell::{Cell, DeclaredType};
 use crate::formats::error::{Result, refuse};
-use crate::formats::{Format, MAX_COLUMNS, Records, Stream};
+use crate::formats::{Format, MAX_COLUMNS, Records, Remark, Stream};
 
 /// A page, and where it stands among the others.
 pub struct FetchedPage {
@@ -61,7 +61,7 @@ impl Input for Arc<Pages> {
             opened: 0,
             current: None,
             mapped: 0,
-            remark: None,
+            remarks: Vec::new(),
         }))
     }
 }
@@ -75,7 +75,8 @@ struct PagedRecords {
     places: Vec<Option<usize>>,
     /// How many of the current page's columns have their place.
     mapped: usize,
-    remark: Option<String>,
+    /// The first on each topic.
+    remarks: Vec<Remark>,
 }
 
 impl PagedRecords {
@@ -123,7 +124,9 @@ impl Records for PagedRecords {
                 if records.advance()? {
                     return self.map_new_columns().map(|()| true);
                 }
-                self.remark = self.remark.take().or(records.remark());
+                let mut remarks = records.remarks();
+                remarks.retain(|remark| self.remarks.iter().all(|earlier| earlier.topic != remark.topic));
+                self.remarks.append(&mut remarks);
             }
             let Some(next) = self.pages.pages.get(self.opened) else { return Ok(false) };
             let stream = Box::new(next.page.stream());
@@ -173,15 +176,15 @@ impl Records for PagedRecords {
         self.records().flaw()
     }
 
-    fn decimal_comma_likely(&self) -> bool {
-        self.current.as_ref().is_some_and(|(records, _)| records.decimal_comma_likely())
+    fn delimiter(&self) -> Option<u8> {
+        self.current.as_ref()?.0.delimiter()
     }
 
     fn is_nested(&self) -> bool {
         self.current.as_ref().is_some_and(|(records, _)| records.is_nested())
     }
 
-    fn remark(&self) -> Option<String> {
-        self.remark.clone().or_else(|| self.current.as_ref()?.0.remark())
+    fn remarks(&self) -> Vec<Remark> {
+        self.remarks.clone()
     }
 }

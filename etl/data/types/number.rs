@@ -1,7 +1,12 @@
 //! Numbers as people spell them: `1234.5`, `1,234.5`, `1.234,5`, `1'234.5`, `1.2e3`.
 
+use serde::{Deserialize, Serialize};
+
+use super::amount::{Amount, Unit};
+
 /// The character before a number's fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DecimalMark {
     Point,
     Comma,
@@ -55,7 +60,7 @@ pub fn simple_float((digits, places): (i64, usize)) -> f64 {
 /// A number respelled as `-1234.5e6`.
 pub struct Number<'a> {
     pub digits: &'a str,
-    /// WrittenTime with neither a fraction nor an exponent.
+    /// Written with neither a fraction nor an exponent.
     pub whole: bool,
     /// Starts like a code or a phone number, in a way that a number would lose: `007`, `+3460…`.
     pub padded: bool,
@@ -90,6 +95,19 @@ impl<'a> Number<'a> {
         Some(Self { digits, whole, padded: fraction.is_none() && (zero_led || dialled) })
     }
 
+    /// With the amount's sign, and as a fraction if it is in per cent.
+    pub fn of_amount(amount: &Amount<'_>, mark: DecimalMark, digits: &'a mut String) -> Option<Self> {
+        let Number { mut whole, padded, .. } = Number::read(amount.bare, mark, digits)?;
+        if amount.is_negated && !is_zero(digits) {
+            digits.insert(0, '-');
+        }
+        if amount.unit == Some(Unit::PERCENT) {
+            (!digits.contains('e')).then(|| digits.push_str("e-2"))?;
+            whole = false;
+        }
+        Some(Self { digits, whole, padded: padded && amount.unit.is_none() })
+    }
+
     /// The value, if it has no fraction and fits.
     pub fn integer(&self) -> Option<i64> {
         let (integer, fraction) = split(self.digits, ['.'; 2]);
@@ -117,13 +135,25 @@ impl<'a> Number<'a> {
         }
         let written = significant(self.digits);
         let places = written.len().saturating_sub(1);
+        // Some programs cut a float's digits off where others round them. No amount of money has so many places.
+        let has_many_places = split(self.digits, ['.'; 2]).1.is_some_and(|fraction| fraction.len() >= 12);
         written == significant(&format!("{float:e}"))
+            || (has_many_places && places < 17 && significant(&format!("{float:.40e}")).starts_with(&written))
             || (places < 40 && written == significant(&format!("{float:.places$e}")))
     }
 }
 
 fn split(text: &str, at: [char; 2]) -> (&str, Option<&str>) {
     text.split_once(at).map_or((text, None), |(before, after)| (before, Some(after)))
+}
+
+pub fn is_zero(digits: &str) -> bool {
+    !digits.contains(|digit| matches!(digit, '1'..='9'))
+}
+
+/// `inf`, as programs write it.
+pub fn infinity(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|float: &f64| float.is_infinite() && text.ends_with(char::is_alphabetic))
 }
 
 fn all_digits(text: &str) -> bool {

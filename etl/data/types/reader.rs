@@ -2,13 +2,25 @@
 
 use std::fmt::Write;
 
-use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
+use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
 
+use super::amount::{Amount, Unit};
 use super::number::{self, DecimalMark, Number};
-use super::profile::is_placeholder;
-use super::{Basis, ParseOptions};
+use super::options::{ParseOptions, means_no_value};
 use crate::base::time::{self, DateOrder, WrittenTime};
 use crate::data::cell::{Cell, Type};
+
+/// Where a column's type came from. The surer the source, the more spellings it takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Basis {
+    /// From the cells. One that would have led to another type does not fit.
+    #[default]
+    Inferred,
+    /// From the source's schema, or from the table, which etld may have inferred from an earlier input.
+    Table,
+    /// From the `columns` setting.
+    Declared,
+}
 
 /// Why a cell does not fit its column. Each reads on from the value: `"x" is not a number`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,12 +37,24 @@ pub enum CastError {
     UnsureKey,
     #[error("could have the day or the month first; set date_order = \"dmy\" or \"mdy\"")]
     UnsureOrder,
-    #[error("has a two-digit year; set date_order = \"dmy\", \"mdy\" or \"ymd\"")]
+    #[error("could have the day, the month or the year first; set date_order = \"dmy\", \"mdy\" or \"ymd\"")]
     UnsureYear,
-    #[error("is not a {0}; if the column is text, say so in `columns`")]
+    #[error(
+        "could be in {0} or in {earlier}; set latest_year = {this_year} if no date lies ahead, or else to the latest year that can occur",
+        earlier = .0 - 100,
+        this_year = crate::base::clock::now().year()
+    )]
+    UnsureCentury(i32),
+    #[error("is not a {0}; if the column is text, say so in `columns`, or if it means no value, list it in `nulls`")]
     Not(&'static str),
-    #[error("is not a {0}; if it means no value, list it in `nulls`")]
-    Placeholder(&'static str),
+    #[error(
+        "is not a date; if the column is text, say so in `columns`, or if it means no value, list it in `nulls`, or give its spelling in `date_format`"
+    )]
+    NotDate,
+    #[error(
+        "is not in the unit of this column; to keep each value as it is written, list the column as text in `columns`"
+    )]
+    OtherUnit,
     #[error("does not have the decimal mark of this column (see `decimal`)")]
     OtherMark,
     #[error("is no date in the day and month order of this column (see `date_order`)")]
@@ -67,7 +91,7 @@ impl CastError {
     /// The cell may be right, and a setting must say how to read it: no reason to reject a row.
     pub fn needs_setting(self) -> bool {
         use CastError::*;
-        matches!(self, UnsureMark | UnsureGroups | UnsureKey | UnsureOrder | UnsureYear)
+        matches!(self, UnsureMark | UnsureGroups | UnsureKey | UnsureOrder | UnsureYear | UnsureCentury(_))
     }
 
     /// The cell is sound, and a wider column would take it.
@@ -87,13 +111,14 @@ pub struct Scratch {
 }
 
 /// How to read one column of one input.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reader {
     /// `None` for a column in which no value was seen.
     pub kind: Option<Type>,
     pub basis: Basis,
     pub mark: Option<DecimalMark>,
     pub order: Option<DateOrder>,
+    pub unit: Option<Unit>,
 }
 
 impl Reader {
@@ -107,7 +132,7 @@ impl Reader {
 
     /// Reads a column's default, as the database spells it.
     pub fn read_default<'a>(&self, text: &'a str, scratch: &'a mut Scratch) -> Read<'a> {
-        let reader = Self { basis: Basis::Declared, mark: Some(DecimalMark::Point), ..*self };
+        let reader = Self { basis: Basis::Declared, mark: Some(DecimalMark::Point), unit: None, ..*self };
         reader.read_any(Cell::Text(text), &ParseOptions::default(), scratch)
     }
 
@@ -120,10 +145,10 @@ impl Reader {
             (Cell::Float(_), Type::Float) => Some(cell),
             (Cell::Untyped(text) | Cell::Text(text), kind) => match kind {
                 Type::Text if !text.is_empty() => Some(Cell::Text(text)),
-                _ if options.is_null(text) => None,
+                _ if options.is_null(text) || self.unit == Some(Unit::PERCENT) => None,
                 Type::Integer => number::simple(text, None).map(|(digits, _)| Cell::Integer(digits)),
                 Type::Float => number::simple(text, self.mark).map(|simple| Cell::Float(number::simple_float(simple))),
-                Type::Date => time::iso_date(text).map(Cell::Date),
+                Type::Date if options.date_formats.is_empty() => time::iso_date(text).map(Cell::Date),
                 _ => None,
             },
             _ => None,
@@ -181,9 +206,13 @@ impl Reader {
                 Ok(Cell::Text(&scratch.text))
             }
             (Cell::Decimal(digits), _) => {
-                Self { mark: Some(DecimalMark::Point), ..*self }.parse_text(digits, options, scratch)
+                Self { mark: Some(DecimalMark::Point), unit: None, ..*self }.parse_text(digits, options, scratch)
             }
-            _ => Self { mark: Some(DecimalMark::Point), ..*self }.parse_text(&cell.to_string(), options, scratch),
+            _ => Self { mark: Some(DecimalMark::Point), unit: None, ..*self }.parse_text(
+                &cell.to_string(),
+                options,
+                scratch,
+            ),
         }
     }
 
@@ -208,16 +237,29 @@ impl Reader {
             _ => Err(CastError::Not(self.kind.map_or("blank", Type::name))),
         };
         match read {
-            Err(CastError::Not(what)) if is_placeholder(text) => Err(CastError::Placeholder(what)),
+            Err(CastError::Not(_) | CastError::NotDate) if self.kind.is_some() && means_no_value(text) => {
+                let keeps_nan = self.kind == Some(Type::Float) && self.basis == Basis::Declared;
+                Ok(if keeps_nan && text.eq_ignore_ascii_case("nan") { Cell::Float(f64::NAN) } else { Cell::Null })
+            }
             read => read,
         }
     }
 
     #[inline]
     fn number<'a>(&self, text: &str, kind: Type, scratch: &'a mut String) -> Read<'a> {
-        let mark = self.mark.or((!text.contains(['.', ','])).then_some(DecimalMark::Point));
-        let Some(number) = mark.and_then(|mark| Number::read(text, mark, scratch)) else {
-            let reads = |mark| Number::read(text, mark, &mut String::new()).is_some();
+        let Some(amount) = Amount::split(text) else {
+            return match number::infinity(text) {
+                Some(float) if kind == Type::Float => Ok(Cell::Float(float)),
+                Some(float) if kind == Type::Decimal => {
+                    Ok(Cell::Decimal(if float > 0.0 { "Infinity" } else { "-Infinity" }))
+                }
+                Some(_) => Err(CastError::NotInteger),
+                None => Err(CastError::Not("number")),
+            };
+        };
+        let mark = self.mark.or((!amount.bare.contains(['.', ','])).then_some(DecimalMark::Point));
+        let Some(number) = mark.and_then(|mark| Number::of_amount(&amount, mark, scratch)) else {
+            let reads = |mark| Number::of_amount(&amount, mark, &mut String::new()).is_some();
             return Err(match (DecimalMark::BOTH.into_iter().any(reads), mark) {
                 (false, _) => CastError::Not("number"),
                 (true, None) if text.matches('.').count() > 1 => CastError::UnsureGroups,
@@ -225,6 +267,10 @@ impl Reader {
                 (true, Some(_)) => CastError::OtherMark,
             });
         };
+        let may_lack_unit = self.unit != Some(Unit::PERCENT) || number::is_zero(amount.bare);
+        if amount.unit != self.unit && !(amount.unit.is_none() && may_lack_unit) {
+            return Err(CastError::OtherUnit);
+        }
         let inferred = self.basis == Basis::Inferred;
         if (number.padded && self.basis != Basis::Declared) || (inferred && number.is_code()) {
             return Err(CastError::Padded);
@@ -251,17 +297,18 @@ impl Reader {
     #[inline]
     fn time(&self, text: &str, kind: Type, options: &ParseOptions) -> Read<'static> {
         let inferred = self.basis == Basis::Inferred;
-        if kind == Type::Date {
+        let formatted = options.formatted(text).map(|(written, _)| written);
+        if kind == Type::Date && formatted.is_none() {
             let compact = || time::compact_date(text.as_bytes()).filter(|_| !inferred);
             if let Some(date) = time::iso_date(text).or_else(compact) {
                 return Ok(Cell::Date(date));
             }
         }
-        let Some(written) = WrittenTime::read(text) else {
+        let Some(written) = formatted.or_else(|| WrittenTime::read(text)) else {
             let endless = match text {
                 "infinity" if !inferred => NaiveDateTime::MAX,
                 "-infinity" if !inferred => NaiveDateTime::MIN,
-                _ => return Err(CastError::Not("date")),
+                _ => return Err(CastError::NotDate),
             };
             return Ok(match kind {
                 Type::Date => Cell::Date(endless.date()),
@@ -292,14 +339,19 @@ impl Reader {
     fn date(&self, written: &WrittenTime, options: &ParseOptions) -> Result<NaiveDate, CastError> {
         let [dmy, mdy, ymd] = DateOrder::NAMES.map(|(_, order)| written.date(order));
         if dmy.or(mdy).or(ymd).is_none() {
-            return Err(CastError::Not("date"));
+            return Err(CastError::NotDate);
         }
-        if written.has_short_year() && options.date_order.is_none() {
-            return Err(CastError::UnsureYear);
-        }
-        match self.order {
-            Some(order) => written.date(order).ok_or(CastError::OtherOrder),
-            None => dmy.filter(|_| dmy == mdy).ok_or(CastError::UnsureOrder),
+        let date = match self.order {
+            Some(order) => written.date(order).ok_or(CastError::OtherOrder)?,
+            None if let Some(date) = dmy.filter(|_| dmy == mdy) => date,
+            None if written.ends_if_year_may_be_first().is_some() => return Err(CastError::UnsureYear),
+            None => return Err(CastError::UnsureOrder),
+        };
+        match options.latest_year {
+            _ if !written.has_short_year() => Ok(date),
+            Some(latest) => date.with_year(latest - (latest - date.year()).rem_euclid(100)).ok_or(CastError::NotDate),
+            None if options.horizon.is_some_and(|horizon| date > horizon) => Err(CastError::UnsureCentury(date.year())),
+            None => Ok(date),
         }
     }
 }

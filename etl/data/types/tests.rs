@@ -10,11 +10,14 @@ use crate::data::cell::{Cell, Type};
 fn reader(cells: &[String], comma_likely: bool) -> Reader {
     let (mut profile, options) = (Profile::default(), ParseOptions::default());
     cells.iter().for_each(|cell| profile.add(Cell::Untyped(cell), &options, &mut String::new()));
-    let family = family([&profile]).unwrap_or(Type::Text);
-    let mut habits = FileLocale::new(comma_likely);
-    habits.learn(&profile, family, Basis::Inferred);
-    let (mark, order) = (habits.mark(&profile, &options), habits.order(&profile, &options));
-    Reader { kind: Some(Needs::of([(&profile, mark)]).narrowest(family)), basis: Basis::Inferred, mark, order }
+    let family = Family::of(&[&profile], Slips::Rare).map_or(Type::Text, |family| family.kind);
+    let own = profile.spelling(family, Basis::Inferred);
+    let mut locale = FileLocale::new(Some(if comma_likely { b';' } else { b',' }));
+    locale.learn(&profile, own);
+    let mark = own.mark.or(locale.mark(&profile).map(|(mark, _)| mark));
+    let order = own.order.or(locale.order(&profile).map(|(order, _)| order));
+    let kind = Some(Needs::of([(&profile, mark)]).narrowest(family));
+    Reader { kind, basis: Basis::Inferred, mark, order, unit: profile.unit() }
 }
 
 fn read_with(reader: Reader, cells: &[String]) -> Result<Vec<String>, CastError> {
@@ -38,6 +41,32 @@ fn spellings_give_their_values() {
         ("0.30000000000000004|1e3", "0.30000000000000004|1000.0"),
         ("1'234.5|12,34,567|−2", "1234.5|1234567.0|-2.0"),
         ("1.2.10|1.2.11", "1.2.10|1.2.11"),
+        ("$9.50|-$7.25|$-1|($1,200.00)|$ -|3", "9.5|-7.25|-1.0|-1200.0|0.0|3.0"),
+        ("R$ 1.234,56|-R$ 5|BRL 2", "1234.56|-5.0|2.0"),
+        ("12,50 €|1.000,00 EUR|3,00- €", "12.5|1000.0|-3.0"),
+        ("$1,644|$20", "1644|20"),
+        ("1.5%|-12 %|+0.07%|0", "0.015|-0.12|0.0007|0.0"),
+        ("120.00|(42.10)|42.10-|(0.00)", "120.0|-42.1|-42.1|0.0"),
+        ("$5|€5", "$5|€5"),
+        ("5%|5", "5%|5"),
+        ("(1)|(2)", "(1)|(2)"),
+        ("USD100|USD200", "USD100|USD200"),
+        ("1.200.000|500.000|12", "1200000|500000|12"),
+        ("1|NA|-|3", "1|||3"),
+        ("NA|n/a", "NA|n/a"),
+        ("1.5|inf|-Inf", "1.5|inf|-inf"),
+        ("0.010713949999999999|100", "0.010713949999999999|100.0"),
+        ("1|16a|8", "1|16a|8"),
+        ("9/17/24|10/2/99", "2024-09-17|1999-10-02"),
+        ("25/03/26|01/04/26", "2026-03-25|2026-04-01"),
+        ("99-12-31|00-01-02", "1999-12-31|2000-01-02"),
+        ("28-May-24|03JUN24", "2024-05-28|2024-06-03"),
+        ("02.03.2026|05.03.26", "2026-03-02|2026-03-05"),
+        (
+            "15-fev-2025|1 de março de 2025|3. März 2025|1er août 2025|5 dic. 2025|2 juil. 2025",
+            "2025-02-15|2025-03-01|2025-03-03|2025-08-01|2025-12-05|2025-07-02",
+        ),
+        ("Jan 31, 2026 at 4:05\u{202f}PM", "2026-01-31 16:05:00"),
         ("TRUE|false", "true|false"),
         ("Sat, 31 Jan 2026|January 2nd, 2026|3-Sept-2026", "2026-01-31|2026-01-02|2026-09-03"),
         ("1/31/2026 12:05 AM|2/1/2026", "2026-01-31 00:05:00|2026-02-01 00:00:00"),

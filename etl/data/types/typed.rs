@@ -1,5 +1,6 @@
 //! For formats that have types of their own: what a value is, as far as a cell can say.
 
+use super::amount::Amount;
 use super::number::{self, DecimalMark, Number};
 use crate::base::time::{DateOrder, WrittenTime, iso_date};
 use crate::data::cell::Cell;
@@ -24,19 +25,16 @@ pub fn is_date(text: &str) -> bool {
     (8..64).contains(&text.len()) && (iso_date(text).is_some() || WrittenTime::read(text.trim()).is_some_and(reads))
 }
 
-/// The number in `cell`, when read with each `DecimalMark`. A currency sign beside it is passed over.
+/// The number in `cell`, when read with each `DecimalMark`.
 pub fn amounts(cell: Cell<'_>) -> [Option<f64>; 2] {
     match cell {
         Cell::Integer(number) => [Some(number as f64); 2],
         Cell::Float(number) => [Some(number); 2],
-        Cell::Untyped(text) => {
-            let text = text.trim_start_matches("R$").trim_matches(['$', '€', '£', ' ']);
-            DecimalMark::BOTH.map(|mark| match number::simple(text, Some(mark)) {
-                Some(simple) => Some(number::simple_float(simple)),
-                None if text.len() > 40 => None,
-                None => Number::read(text, mark, &mut String::new())?.float(),
-            })
-        }
+        Cell::Untyped(text) => DecimalMark::BOTH.map(|mark| match number::simple(text, Some(mark)) {
+            Some(simple) => Some(number::simple_float(simple)),
+            None if text.len() > 40 => None,
+            None => Number::of_amount(&Amount::split(text)?, mark, &mut String::new())?.float(),
+        }),
         _ => [None; 2],
     }
 }

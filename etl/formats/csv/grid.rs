@@ -1,98 +1,161 @@
 //! Rows under a header, as records: what delimited text and a sheet have in common.
 
+use std::collections::VecDeque;
+
 use super::Csv;
-use super::dialect::CsvDialect;
-use super::footer::{Footer, FooterDetector};
-use super::split::{Row, Rows, SplitError};
-use crate::base::StepError;
+use super::footer::{self, FooterDetector, RowKind};
+use super::layout::Layout;
+use super::split::{Row, Rows, Separator, SplitError};
+use crate::base::{StepError, text};
 use crate::data::cell::Cell;
-use crate::formats::Records;
-use crate::formats::error::{Result, quote, refuse, unreadable};
+use crate::data::types::Shape;
+use crate::formats::error::{Result, quote, unreadable};
+use crate::formats::{Records, Remark};
+
+/// A longer run of rows that are unlike data is no footer, and is not held in memory.
+const MAX_FOOTER_ROWS: usize = 100;
+const MAX_FOOTER_BYTES: usize = 1 << 20;
 
 pub struct Grid<R> {
     name: String,
     rows: R,
     row: Row,
-    columns: Vec<String>,
-    header: Option<Row>,
-    /// The fields that every row must have: up to the last one with a name.
-    named: usize,
-    /// The user has said where the table is, so all of it is data.
-    layout_given: bool,
+    /// Rows that were read to see whether a footer had begun, and that turned out to be data.
+    held: VecDeque<Row>,
+    layout: Layout,
+    keeps_totals: bool,
     footers: FooterDetector,
-    footer: Option<Footer>,
-    dialect: CsvDialect,
-    remark: Option<String>,
+    set_aside: Lines,
+    /// Those of them that have several cells, and a number or a date among those, but are no totals.
+    set_aside_like_data: Lines,
+    called_total: Lines,
+    stated_count: Option<u64>,
+    remark: Option<Remark>,
+}
+
+/// Some of a file's rows, as a message names them.
+#[derive(Default)]
+struct Lines {
+    count: usize,
+    first: Vec<String>,
+}
+
+impl Lines {
+    const NAMED: usize = 3;
+
+    fn add(&mut self, row: &Row) {
+        self.count += 1;
+        if self.first.len() < Self::NAMED {
+            let label = row.iter().find(|text| !text.is_empty()).unwrap_or_default();
+            let start: String = crate::base::redact::scrub(label).chars().take(40).collect();
+            let cut = if start.len() < label.len() { "…" } else { "" };
+            self.first.push(format!("line {} ({})", row.line, quote(&format!("{start}{cut}"))));
+        }
+    }
+
+    fn named(&self) -> Option<String> {
+        let more = self.count - self.first.len();
+        let more = if more > 0 { format!(" and {} more", text::number(more)) } else { String::new() };
+        (self.count > 0).then(|| self.first.join(", ") + &more)
+    }
 }
 
 impl<R: Rows + 'static> Grid<R> {
-    pub fn open(
-        name: &str,
-        rows: R,
-        dialect: CsvDialect,
-        settings: &Csv,
-        remark: Option<String>,
-    ) -> Result<Box<dyn Records>> {
-        let mut grid = Self {
+    pub fn open(name: &str, rows: R, layout: Layout, settings: &Csv, remark: Option<Remark>) -> Box<dyn Records> {
+        Box::new(Self {
             name: name.to_owned(),
             rows,
             row: Row::default(),
-            columns: settings.names.clone().unwrap_or_default(),
-            header: None,
-            named: settings.names.as_ref().map_or(0, Vec::len),
-            layout_given: settings.first_line().is_some(),
-            footers: FooterDetector::default(),
-            footer: None,
-            dialect,
+            held: VecDeque::new(),
+            keeps_totals: settings.keeps_totals,
+            footers: FooterDetector::new(layout.shapes.clone(), layout.required, layout.header.names.len()),
+            layout,
+            set_aside: Lines::default(),
+            set_aside_like_data: Lines::default(),
+            called_total: Lines::default(),
+            stated_count: None,
             remark,
-        };
-        if settings.names.is_none() {
-            grid.read_header()?;
-        }
-        Ok(Box::new(grid))
+        })
     }
 
-    fn read_header(&mut self) -> Result<()> {
-        if !self.advance()? {
-            return Ok(());
+    /// Reads the next row of the body into `row`.
+    #[inline]
+    fn read(&mut self) -> Result<bool> {
+        while self.rows.next(&mut self.row).map_err(|error| self.error(error))? {
+            if self.row.line >= self.layout.header.body_line && !self.repeats_header() {
+                return Ok(true);
+            }
         }
-        if self.dialect.headless && !self.layout_given {
-            let (name, line, raw) = (&self.name, self.row.line, quote(self.row.raw()));
-            refuse!(
-                "{name} line {line}: {raw} looks like data, not a header; \
-                 list the columns in `names`, or set header_line = {line} if it is one"
-            );
-        }
-        self.columns = self.row.iter().map(|name| name.trim().to_owned()).collect();
-        self.named = self.row.filled();
-        self.header = Some(self.row.clone());
-        self.footers = FooterDetector::default();
-        Ok(())
+        Ok(false)
     }
 
     /// Files joined end to end repeat their header.
+    #[inline]
     fn repeats_header(&self) -> bool {
-        self.header.as_ref().is_some_and(|header| {
+        self.layout.header.rows.iter().any(|header| {
             // Files that are joined may each start with a byte order mark.
             let first = || self.row.get(0).trim_start_matches('\u{feff}').trim_matches('"');
-            self.named > 1
-                && (1..self.named).all(|field| header.get(field).eq_ignore_ascii_case(self.row.get(field)))
+            (1..header.len()).all(|field| header.get(field).eq_ignore_ascii_case(self.row.get(field)))
+                && header.filled() > 1
                 && header.get(0).eq_ignore_ascii_case(first())
-                && self.row.filled() == self.named
+                && self.row.filled() == header.filled()
         })
     }
 
     #[inline]
-    fn find_footer(&mut self) -> Result<Option<Footer>> {
-        let footer = match self.footers.classify(&self.row) {
-            Some(Footer::TotalsIfLast) if !self.rows.is_drained().map_err(|error| self.error(error))? => None,
-            footer => footer,
+    fn classify(&mut self) -> RowKind {
+        let kind = match self.footers.classify(&self.row) {
+            RowKind::Data => RowKind::Data,
+            _ if !self.keeps_totals || self.flaw().is_some() => self.footers.classify(&self.row),
+            RowKind::Totals | RowKind::TotalsIfLast | RowKind::CalledTotal => RowKind::CalledTotal,
+            RowKind::Heading | RowKind::NoteIfLast => RowKind::Data,
         };
-        match footer {
-            Some(footer) => self.footers.pass(footer),
-            None => self.footers.add(&self.row, self.named),
+        self.footers.add(&self.row, kind);
+        kind
+    }
+
+    /// The current row is of `kind`, and so begins a footer if no data follows. Returns whether any does.
+    fn look_past(&mut self, mut kind: RowKind) -> Result<bool> {
+        let (mut footer, mut bytes) = (Vec::new(), 0);
+        let is_last = loop {
+            bytes += self.row.raw().len();
+            footer.push((kind, self.row.clone()));
+            if matches!(kind, RowKind::Data | RowKind::CalledTotal)
+                || footer.len() > MAX_FOOTER_ROWS
+                || bytes > MAX_FOOTER_BYTES
+            {
+                break false;
+            } else if !self.read()? {
+                break true;
+            }
+            kind = self.classify();
+        };
+        for (kind, row) in footer {
+            match kind {
+                RowKind::Totals | RowKind::Heading => self.set_aside.add(&row),
+                RowKind::TotalsIfLast | RowKind::NoteIfLast if is_last => self.set_footer_aside(&row, kind),
+                _ => {
+                    let is_called_total = matches!(kind, RowKind::TotalsIfLast | RowKind::CalledTotal);
+                    if matches!(kind, RowKind::TotalsIfLast | RowKind::NoteIfLast) {
+                        self.footers.add(&row, if is_called_total { RowKind::CalledTotal } else { RowKind::Data });
+                    }
+                    if is_called_total {
+                        self.called_total.add(&row);
+                    }
+                    self.held.push_back(row);
+                }
+            }
         }
-        Ok(footer)
+        Ok(!is_last)
+    }
+
+    fn set_footer_aside(&mut self, row: &Row, kind: RowKind) {
+        self.set_aside.add(row);
+        self.stated_count = self.stated_count.or(footer::stated_count(row));
+        let cells = || row.iter().filter(|text| !text.is_empty());
+        if kind == RowKind::NoteIfLast && cells().count() > 2 && cells().any(|text| Shape::of(text).is_typed()) {
+            self.set_aside_like_data.add(row);
+        }
     }
 
     fn error(&self, error: SplitError) -> StepError {
@@ -106,17 +169,31 @@ impl<R: Rows + 'static> Grid<R> {
 
 impl<R: Rows + 'static> Records for Grid<R> {
     fn advance(&mut self) -> Result<bool> {
-        while self.rows.next(&mut self.row).map_err(|error| self.error(error))? {
-            if self.row.line >= self.dialect.first_line && !self.repeats_header() {
-                self.footer = if self.layout_given { None } else { self.find_footer()? };
+        loop {
+            if let Some(row) = self.held.pop_front() {
+                self.row = row;
                 return Ok(true);
+            } else if !self.read()? {
+                return Ok(false);
+            }
+            match self.classify() {
+                RowKind::Data => return Ok(true),
+                RowKind::CalledTotal => {
+                    self.called_total.add(&self.row);
+                    return Ok(true);
+                }
+                RowKind::Totals | RowKind::Heading => self.set_aside.add(&self.row),
+                kind => {
+                    if !self.look_past(kind)? {
+                        return Ok(false);
+                    }
+                }
             }
         }
-        Ok(false)
     }
 
     fn columns(&self) -> &[String] {
-        &self.columns
+        &self.layout.header.names
     }
 
     fn cell(&self, column: usize) -> Cell<'_> {
@@ -132,32 +209,73 @@ impl<R: Rows + 'static> Records for Grid<R> {
     }
 
     fn flaw(&self) -> Option<String> {
-        if let Some(footer) = self.footer {
-            let what = if footer == Footer::Note { "a note or a footer" } else { "a line of totals" };
-            let (raw, line) = (quote(self.raw()), self.dialect.first_line);
-            return Some(format!("{raw} looks like {what}; if it is data, set header_line = {line}"));
-        }
-        let (found, expected) = (self.row.len(), self.columns.len());
-        (found < self.named || self.row.filled() > expected).then(|| {
-            let header = match &self.header {
-                Some(header) => format!("the header on line {}", header.line),
-                None => "`names`".to_owned(),
+        let (found, expected) = (self.row.len(), self.columns().len());
+        (found < self.layout.required || (found > expected && self.row.filled() > expected)).then(|| {
+            let (header, remedy) = match self.layout.header.rows.last() {
+                None => ("`names`".to_owned(), "correct `names`".to_owned()),
+                Some(header) if found > expected => {
+                    let body_line = self.layout.header.body_line;
+                    let names =
+                        format!("if the header lacks a name, list all in `names` and set header_line = {body_line}");
+                    (
+                        format!("the header on line {}", header.line),
+                        format!("set `delimiter` or `header_line`, or {names}"),
+                    )
+                }
+                Some(header) => {
+                    (format!("the header on line {}", header.line), "set `delimiter` or `header_line`".to_owned())
+                }
             };
             format!(
-                "{} has {found} fields where {header} has {expected}; \
-                 if the row is right, set `delimiter` or `header_line`",
+                "{} has {found} fields where {header} has {expected}; if the row is right, {remedy}",
                 quote(self.raw())
             )
         })
     }
 
-    fn decimal_comma_likely(&self) -> bool {
-        self.dialect.delimiter == b';'
+    fn delimiter(&self) -> Option<u8> {
+        self.layout.separator.map(Separator::byte)
     }
 
-    fn remark(&self) -> Option<String> {
-        let (name, line) = (&self.name, self.dialect.first_line);
-        let title = (self.dialect.titles > 0).then(|| format!("{name}: skipped the title above line {line}"));
-        self.remark.clone().into_iter().chain(title).reduce(|first, second| format!("{first}; {second}"))
+    fn stated_count(&self) -> Option<u64> {
+        self.stated_count
+    }
+
+    fn remarks(&self) -> Vec<Remark> {
+        let Layout { header, titles, required, .. } = &self.layout;
+        let (name, line) = (&self.name, header.first_line);
+        let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let named = header.rows.last().map_or(0, Row::filled).min(named);
+        let is_of_a_table = self.set_aside_like_data.count > 1;
+        let notes = [
+            ("title", (*titles > 0).then(|| format!("skipped the title above line {line}"))),
+            (
+                "header",
+                (header.rows.len() > 1).then(|| format!("joined {} header rows from line {line}", header.rows.len())),
+            ),
+            (
+                "short",
+                (*required < named)
+                    .then(|| format!("rows end after {}, and the rest is NULL", quote(&header.names[required - 1]))),
+            ),
+            (
+                "aside",
+                self.set_aside
+                    .named()
+                    .filter(|_| !is_of_a_table)
+                    .map(|lines| format!("set aside {lines}, as totals or notes")),
+            ),
+            ("total", self.called_total.named().map(|lines| format!("loaded {lines} as data, not as totals"))),
+        ];
+        let notes =
+            notes.into_iter().filter_map(|(topic, words)| Some(Remark::note(topic, format!("{name}: {}", words?))));
+        let warning = self.set_aside_like_data.named().filter(|_| is_of_a_table).map(|lines| Remark {
+            topic: "second table",
+            words: format!(
+                "{name}: set aside {lines} below the table, which may be another; if so, save that as a file of its own"
+            ),
+            is_warning: true,
+        });
+        self.remark.clone().into_iter().chain(notes).chain(warning).collect()
     }
 }

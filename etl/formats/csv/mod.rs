@@ -1,9 +1,12 @@
 //! CSV, TSV and their kin, as records.
 
-pub(super) mod dialect;
 mod footer;
 pub(super) mod grid;
+mod header;
+pub(super) mod layout;
+mod sample;
 pub(super) mod split;
+mod totals;
 pub mod writer;
 
 use encoding_rs::Encoding;
@@ -20,6 +23,10 @@ pub struct Csv {
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
     pub header_line: Option<u64>,
+    /// How many rows from `header_line` on are joined into the names.
+    pub header_rows: Option<usize>,
+    /// A row of totals is data.
+    pub keeps_totals: bool,
     /// The column names of a file that has no header.
     pub names: Option<Vec<String>>,
 }
@@ -32,9 +39,9 @@ impl Csv {
             let words = quote(&String::from_utf8_lossy(head));
             refuse!("{name} holds only the words {words}; if they are a header, set header_line = 1");
         }
-        let (dialect, transcoded) = (dialect::sniff(&text.head, self.delimiter, self.first_line()), text.transcoded);
-        let rows = Splitter::new(text.into_reader(), dialect.delimiter, transcoded);
-        Grid::open(name, rows, dialect, self, None)
+        let layout = layout::of_text(name, &text.head, self)?;
+        let rows = Splitter::new(text.into_reader(), layout.separator.expect("text has a separator"));
+        Ok(Grid::open(name, rows, layout, self, None))
     }
 
     /// Where the user has said that the table starts.

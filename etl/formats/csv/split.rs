@@ -59,13 +59,6 @@ impl Row {
         (self.len()..width).for_each(|_| self.push("", None));
     }
 
-    /// The same row without its first `count` fields.
-    pub fn without(&self, count: usize) -> Self {
-        let mut row = Self::at(self.line);
-        self.iter().skip(count).for_each(|text| row.push(text, None));
-        row
-    }
-
     #[inline]
     pub fn cell(&self, field: usize) -> Cell<'_> {
         self.typed.get(field).copied().flatten().unwrap_or_else(|| Cell::Untyped(self.get(field)))
@@ -79,6 +72,13 @@ impl Row {
     #[inline]
     pub fn get(&self, field: usize) -> &str {
         self.fields.get(field).map_or("", |range| &self.text[range.clone()])
+    }
+
+    /// For a field of delimited text.
+    pub fn is_quoted(&self, field: usize) -> bool {
+        self.fields
+            .get(field)
+            .is_some_and(|range| range.start >= self.raw_len || self.text[..range.start].ends_with('"'))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
@@ -98,23 +98,40 @@ impl Row {
 pub trait Rows {
     /// Reads the next row that has anything in it. On an error, `row.line` is where it lies.
     fn next(&mut self, row: &mut Row) -> Result<bool, SplitError>;
+}
 
-    /// Whether no row follows the one last read.
-    fn is_drained(&mut self) -> Result<bool, SplitError>;
+/// What stands between the fields of a row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Separator {
+    Byte(u8),
+    /// Any number of them, as in columns that are aligned.
+    Spaces,
+}
+
+impl Separator {
+    pub fn byte(self) -> u8 {
+        match self {
+            Self::Byte(byte) => byte,
+            Self::Spaces => b' ',
+        }
+    }
+
+    pub fn spelled(self) -> String {
+        char::from(self.byte()).into()
+    }
 }
 
 pub struct Splitter<R> {
     window: Window<R>,
-    /// Bad bytes have become U+FFFD.
-    transcoded: bool,
     line: u64,
     scanner: FieldScanner,
 }
 
 impl<R: Read> Splitter<R> {
-    pub fn new(input: R, delimiter: u8, transcoded: bool) -> Self {
-        let scanner = FieldScanner { delimiter, escaped: Vec::new(), inner_lines: 0 };
-        Self { window: Window::new(input), transcoded, line: 1, scanner }
+    pub fn new(input: R, separator: Separator) -> Self {
+        let (delimiter, merges_spaces) = (separator.byte(), separator == Separator::Spaces);
+        let scanner = FieldScanner { delimiter, merges_spaces, escaped: Vec::new(), inner_lines: 0 };
+        Self { window: Window::new(input), line: 1, scanner }
     }
 
     fn refill(&mut self) -> Result<(), SplitError> {
@@ -139,9 +156,7 @@ impl<R: Read> Rows for Splitter<R> {
                 return Err(SplitError::TooLong);
             }
             let text = str::from_utf8(&rest[..raw]).map_err(|_| SplitError::NotText)?;
-            if memchr::memchr(0, text.as_bytes()).is_some()
-                || (self.transcoded && text.contains(char::REPLACEMENT_CHARACTER))
-            {
+            if memchr::memchr(0, text.as_bytes()).is_some() {
                 return Err(SplitError::NotText);
             }
             row.text.clear();
@@ -161,21 +176,11 @@ impl<R: Read> Rows for Splitter<R> {
             }
         }
     }
-
-    fn is_drained(&mut self) -> Result<bool, SplitError> {
-        let delimiter = self.scanner.delimiter;
-        while self.window.rest().iter().all(|&byte| byte.is_ascii_whitespace() || byte == delimiter) {
-            if self.window.at_end {
-                return Ok(true);
-            }
-            self.refill()?;
-        }
-        Ok(false)
-    }
 }
 
 struct FieldScanner {
     delimiter: u8,
+    merges_spaces: bool,
     /// The fields of the last row that hold doubled quotes.
     escaped: Vec<usize>,
     /// The line ends inside its quotes.
@@ -201,6 +206,9 @@ impl FieldScanner {
         let skip_spaces = |from: usize| from + bytes[from..].iter().take_while(|&&b| is_space(b)).count();
         let mut at = 0;
         loop {
+            if self.merges_spaces {
+                at += bytes[at..].iter().take_while(|&&byte| byte == b' ').count();
+            }
             let start = skip_spaces(at);
             let mut quoted = None;
             if bytes.get(start) == Some(&b'"') {

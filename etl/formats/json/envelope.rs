@@ -116,20 +116,15 @@ impl Envelope {
             }
             Kind::Array | Kind::Object => (FieldKind::Json, written.into_owned()),
         };
-        let parts: Vec<&str> = path.split('.').collect();
-        let to_records: Vec<&str> = self.records_path.split('.').collect();
-        let shared = match (&to_records[..], &parts[..]) {
-            // A document of the form `[{"total": 9}, [records]]`.
-            (["1"], ["0", _, ..]) => 1,
-            _ => parts[..parts.len() - 1].iter().zip(&to_records).take_while(|(own, other)| own == other).count(),
-        };
-        self.fields.push(EnvelopeField {
-            path: path.to_owned(),
-            names: parts[shared..].iter().map(|part| plain(part)).collect(),
-            kind,
-            text,
-            is_of_outer_list: to_records.iter().skip(shared).any(|part| is_index(part)),
-        });
+        let (names, is_of_outer_list) = place_of(path, &self.records_path);
+        self.fields.push(EnvelopeField { path: path.to_owned(), names, kind, text, is_of_outer_list });
+    }
+
+    pub(super) fn move_records_to(&mut self, path: &str) {
+        path.clone_into(&mut self.records_path);
+        for field in &mut self.fields {
+            (field.names, field.is_of_outer_list) = place_of(&field.path, path);
+        }
     }
 
     /// Whether the records are inside an object, which may say more after them.
@@ -197,6 +192,21 @@ pub fn plain(name: &str) -> String {
 /// `words` are parted by spaces.
 pub fn is_one_of(word: &str, words: &str) -> bool {
     words.split_ascii_whitespace().any(|known| known == word)
+}
+
+/// The `names` and `is_of_outer_list` of the field at `path`.
+fn place_of(path: &str, records_path: &str) -> (Vec<String>, bool) {
+    let parts: Vec<&str> = path.split('.').collect();
+    let to_records: Vec<&str> = records_path.split('.').collect();
+    let shared = match (&to_records[..], &parts[..]) {
+        // A document of the form `[{"total": 9}, [records]]`.
+        (["1"], ["0", _, ..]) => 1,
+        _ => parts[..parts.len() - 1].iter().zip(&to_records).take_while(|(own, other)| own == other).count(),
+    };
+    (
+        parts[shared..].iter().map(|part| plain(part)).collect(),
+        to_records.iter().skip(shared).any(|part| is_index(part)),
+    )
 }
 
 fn is_index(part: &str) -> bool {

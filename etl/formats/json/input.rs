@@ -5,7 +5,7 @@ use std::io::Read;
 use super::scan::{Fault, Scanned, Scanner};
 use crate::base::StepError;
 use crate::formats::error::{Result, quote, unreadable};
-use crate::formats::text::Window;
+use crate::formats::text::{NOT_TEXT, Window};
 
 pub struct JsonInput {
     pub name: String,
@@ -73,6 +73,13 @@ impl JsonInput {
 
     pub fn error(&self, fault: Fault) -> StepError {
         let (offset, near) = match fault {
+            _ if self.window.at_end && self.window.rest().last() == Some(&0xff) => {
+                return StepError::Abort(format!(
+                    "{} line {}: {NOT_TEXT}",
+                    self.name,
+                    self.line_at(self.window.buffer.len())
+                ));
+            }
             Fault::Expected(_, offset) => (offset, format!(" at {}", self.excerpt(offset))),
             _ => (0, String::new()),
         };

@@ -17,7 +17,7 @@ use self::scan::{Entry, Fault, Kind, Scanned, Scanner};
 use self::walk::Walk;
 use super::error::{Result, quote, refuse};
 use super::text::{NOT_TEXT, Text};
-use super::{Records, string_cell};
+use super::{Records, Remark, string_cell};
 use crate::data::cell::Cell;
 use crate::data::types::number_cell;
 
@@ -38,7 +38,6 @@ pub struct Json {
 
 impl Json {
     pub fn decode(self, name: &str, text: Text) -> Result<Box<dyn Records>> {
-        let transcoded = text.transcoded;
         let mut input = JsonInput::new(name, text.into_reader());
         let path = self.records.as_deref().map(|path| if path == WHOLE { "" } else { path });
         let by_line = match (path, input.peek()?) {
@@ -52,14 +51,13 @@ impl Json {
         };
         Ok(Box::new(JsonRecords {
             input,
-            walk: (!by_line).then(|| Walk::to(path.unwrap_or(""), self.check_errors)),
+            walk: (!by_line).then(|| Walk::to(path, self.check_errors)),
             vouched_for: path.is_some(),
             check_errors: self.check_errors,
             is_lone_error: false,
             kept_path: None,
             lone_envelope: None,
             names: self.names,
-            transcoded,
             keys: JsonKeys::new(self.whole_keys),
             count: 0,
             record: Record::default(),
@@ -81,7 +79,6 @@ struct JsonRecords {
     /// The envelope of a document that is itself the one record.
     lone_envelope: Option<Envelope>,
     names: Option<Vec<String>>,
-    transcoded: bool,
     keys: JsonKeys,
     count: u64,
     record: Record,
@@ -117,8 +114,7 @@ impl JsonRecords {
             Err(fault) => return Err(input.error(fault)),
         };
         record.offset = input.window.start;
-        let text = str::from_utf8(&input.window.rest()[..length]).ok();
-        let Some(text) = text.filter(|text| !(self.transcoded && text.contains(char::REPLACEMENT_CHARACTER))) else {
+        let Ok(text) = str::from_utf8(&input.window.rest()[..length]) else {
             refuse!("{} line {}: {NOT_TEXT}", input.name, input.line_at(record.offset));
         };
         record.raw.clear();
@@ -302,6 +298,12 @@ impl Records for JsonRecords {
 
     fn envelope(&self) -> Option<&Envelope> {
         self.walk.as_ref().map(|walk| &walk.envelope).or(self.lone_envelope.as_ref())
+    }
+
+    fn remarks(&self) -> Vec<Remark> {
+        let path = self.walk.as_ref().and_then(Walk::found_path);
+        let note = |path| Remark::note("records", format!("{}: read the records in {}", self.input.name, quote(path)));
+        path.map(note).into_iter().collect()
     }
 
     fn is_error_reply(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Walks a document of any size to the array of records, and checks and collects what lies round it.
 
-use super::envelope::{Envelope, FieldKind};
+use super::envelope::{Envelope, FieldKind, is_one_of, plain};
 use super::error_reply::{has_only_error_keys, reported_failure, reports_success};
 use super::input::JsonInput;
 use super::scan::{Fault, Scanner};
@@ -9,6 +9,9 @@ use crate::formats::error::{Result, quote, refuse};
 
 /// How many arrays a message offers.
 const OFFERED: usize = 8;
+/// Arrays that are about a reply, and arrays that are nearly always its records.
+const NOT_RECORDS: &str = "errors warnings messages links";
+const USUAL_NAMES: &str = "data results result items records rows value values features";
 
 struct Level {
     close: u8,
@@ -22,6 +25,8 @@ struct Level {
 pub struct Walk {
     /// The dotted path to the records; empty for the document itself.
     wanted: String,
+    /// The user has not said where the records are, so the only array of objects is taken.
+    is_searching: bool,
     levels: Vec<Level>,
     path: String,
     document: Document,
@@ -38,11 +43,58 @@ struct Document {
     arrays: Vec<String>,
     has_array: bool,
     has_records: bool,
+    /// The arrays that could be the records: those of objects, and the empty ones.
+    arrays_of_objects: usize,
+    empty_arrays: usize,
 }
 
 impl Walk {
-    pub fn to(wanted: &str, check_errors: bool) -> Self {
-        Self { wanted: wanted.to_owned(), check_errors, envelope: Envelope::round(wanted), ..Self::default() }
+    pub fn to(path: Option<&str>, check_errors: bool) -> Self {
+        let (wanted, is_searching) = (path.unwrap_or_default(), path.is_none());
+        Self {
+            wanted: wanted.to_owned(),
+            is_searching,
+            check_errors,
+            envelope: Envelope::round(wanted),
+            ..Self::default()
+        }
+    }
+
+    /// Where it found the records by itself.
+    pub fn found_path(&self) -> Option<&str> {
+        (self.is_searching && !self.wanted.is_empty()).then_some(&self.wanted)
+    }
+
+    /// Considers the array at `path`, whose first item starts with `first`.
+    fn search(&mut self, first: Option<u8>) {
+        let name = plain(self.path.rsplit('.').next().unwrap_or_default());
+        if self.path.is_empty() || self.levels.iter().any(|level| level.close == b']') || is_one_of(&name, NOT_RECORDS)
+        {
+            return;
+        }
+        let document = &mut self.document;
+        let is_better = match first {
+            Some(b'{') => {
+                document.arrays_of_objects += 1;
+                document.arrays_of_objects == 1
+            }
+            Some(b']') => {
+                document.empty_arrays += 1;
+                self.wanted.is_empty()
+            }
+            _ => false,
+        };
+        if is_better && self.envelope.documents == 1 {
+            self.wanted.clone_from(&self.path);
+            self.envelope.move_records_to(&self.wanted);
+        }
+    }
+
+    /// Whether the array that was taken has a rival. An empty one may have records on another day.
+    fn is_in_doubt(&self) -> bool {
+        let Document { arrays_of_objects, empty_arrays, .. } = self.document;
+        let is_usual = is_one_of(&plain(self.wanted.rsplit('.').next().unwrap_or_default()), USUAL_NAMES);
+        arrays_of_objects > 1 || (!is_usual && arrays_of_objects + empty_arrays > 1)
     }
 
     /// The envelope of an object that is itself the record. The value at `kept` is sure to be in it.
@@ -106,13 +158,16 @@ impl Walk {
         if self.levels.len() == MAX_DEPTH {
             return Err(input.error(Fault::TooDeep));
         }
+        input.window.start += 1;
+        if self.is_searching && close == b']' {
+            self.search(input.peek()?);
+        }
         let holds_records = close == b']' && self.path == self.wanted;
         self.document.has_array |= holds_records;
         let in_later_item = self.levels.iter().any(|level| level.close == b']' && level.items > 2);
         if close == b']' && !self.path.is_empty() && !in_later_item && self.document.arrays.len() < OFFERED {
             self.document.arrays.push(quote(&self.path));
         }
-        input.window.start += 1;
         self.levels.push(Level { close, items: 0, path_len: self.path.len(), holds_records });
         Ok(())
     }
@@ -154,7 +209,9 @@ impl Walk {
         }
         let Document { start, arrays, has_array, .. } = &self.document;
         let is_null = self.envelope.field(wanted).is_some_and(|field| field.kind == FieldKind::Null);
-        if *has_array || (is_null && reports_success(&self.envelope)) {
+        if self.is_in_doubt() {
+            refuse!("{name} is a JSON object; set `records` to the array to load, one of: {}", arrays.join(", "));
+        } else if *has_array || (is_null && reports_success(&self.envelope)) {
             return Ok(());
         }
         let arrays = arrays.join(", ");

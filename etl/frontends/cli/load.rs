@@ -7,7 +7,8 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{Invocation, failed, print, print_json};
+use super::{Invocation, failed, print, print_json, query};
+use crate::base::message::table::{self, Align};
 use crate::base::schedule::{self, Schedule};
 use crate::base::zone::Zone;
 use crate::base::{Location, StepError, clock, logging, redact, text};
@@ -39,7 +40,7 @@ pub struct LoadArgs {
     /// Any other key of a load step, such as max_rejects=5, date_order=dmy or columns.zip=text
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Do everything but commit, and show the columns
+    /// Do everything but commit, and show the columns and the first rows
     #[arg(long)]
     dry_run: bool,
     /// Print JSON
@@ -111,17 +112,36 @@ impl LoadArgs {
         print(format!("{}: {rows} ({breakdown}) · {} · {database}", self.into, text::duration(elapsed)));
         print_remarks(report);
         if self.dry_run {
-            print(format!("columns: {}\nThis was a dry run: nothing was written.", loaded.columns.join(", ")));
+            let columns: Vec<String> = loaded.columns.iter().map(|(name, kind)| format!("{name} {kind}")).collect();
+            let mut rows = vec![loaded.columns.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()];
+            rows.extend(loaded.preview.iter().map(|row| row.iter().map(query::shown).collect()));
+            let is_number = |column: usize| loaded.preview.iter().any(|row| row[column].as_real().is_some());
+            let alignment: Vec<Align> =
+                (0..columns.len()).map(|column| if is_number(column) { Align::Right } else { Align::Left }).collect();
+            print(format!("columns: {}\n\n{}\n", columns.join(", "), table::layout(&rows, &alignment)));
+            print("This was a dry run: nothing was written.");
         }
     }
 
-    fn counts(&self, Loaded { written, rejects, .. }: &Loaded, report: &StepReport) -> serde_json::Value {
-        json!({
+    fn counts(
+        &self,
+        Loaded { written, rejects, columns, preview, .. }: &Loaded,
+        report: &StepReport,
+    ) -> serde_json::Value {
+        let mut counts = json!({
             "status": "ok", "rows": written.rows() + rejects.count, "new": written.new, "changed": written.changed,
             "unchanged": written.unchanged, "repeated": written.repeated, "rejected": rejects.count,
             "ignored": written.ignored, "added_columns": written.added, "dry_run": self.dry_run,
             "notes": report.notes, "warnings": report.warnings,
-        })
+        });
+        if self.dry_run {
+            let as_json = |value| serde_json::from_str(&query::json(value)).unwrap_or_default();
+            let as_object =
+                |row| columns.iter().zip(row).map(|((name, _), value)| (name.clone(), as_json(value))).collect();
+            counts["columns"] = columns.iter().map(|(name, kind)| json!({"name": name, "type": kind})).collect();
+            counts["first_rows"] = preview.iter().map(|row| serde_json::Value::Object(as_object(row))).collect();
+        }
+        counts
     }
 
     /// The step that the arguments stand for.

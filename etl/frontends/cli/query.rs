@@ -77,7 +77,7 @@ impl QueryArgs {
 }
 
 /// On one line, with no character that a terminal would obey.
-fn shown(value: &Value) -> String {
+pub(super) fn shown(value: &Value) -> String {
     match value {
         Value::Null => "NULL".to_owned(),
         _ => redact::excerpt(&value.to_string().replace('\n', "\\n").replace(char::is_control, " "), MOST_BYTES_SHOWN),
@@ -85,7 +85,7 @@ fn shown(value: &Value) -> String {
 }
 
 /// A number keeps every digit. One that JSON has no word for, such as NaN, is a string.
-fn json(value: &Value) -> String {
+pub(super) fn json(value: &Value) -> String {
     match value {
         Value::Null => "null".to_owned(),
         Value::Boolean(_) | Value::Integer(_) => value.to_string(),

@@ -25,6 +25,10 @@ declare_keys! {
         delimiter: Option<String>;
         /// CSV and xlsx: the line number of the header
         header_line: Option<u64>;
+        /// CSV and xlsx: how many rows from `header_line` on are joined into the names
+        header_rows: Option<u64>;
+        /// CSV and xlsx: load rows of totals as data. Default: only with header_line = 1
+        keep_totals: Option<bool>;
         /// The column names of a file with no header
         names: Option<Vec<String>>;
     }
@@ -68,5 +72,20 @@ fn csv(keys: &mut Keys, implied: Option<u8>) -> Result<Csv, KeyError> {
         })
     });
     let encoding = encoding.transpose()?;
-    Ok(Csv { encoding, delimiter, header_line: keys.get(key::header_line)?, names: keys.get(key::names)? })
+    let (header_line, header_rows, names) =
+        (keys.get(key::header_line)?, keys.get(key::header_rows)?, keys.get(key::names)?);
+    if header_rows.is_some_and(|rows| !(1..=10).contains(&rows) || header_line.is_none() || names.is_some()) {
+        return Err(
+            keys.error(key::header_rows.name, "needs a number from 1 to 10, with `header_line` and without `names`")
+        );
+    }
+    let keeps_totals = keys.get(key::keep_totals)?.unwrap_or(header_line == Some(1) && header_rows.is_none());
+    Ok(Csv {
+        encoding,
+        delimiter,
+        header_line,
+        header_rows: header_rows.map(|rows| rows as usize),
+        keeps_totals,
+        names,
+    })
 }

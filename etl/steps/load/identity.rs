@@ -9,7 +9,7 @@ use crate::load::Identity;
 
 const SOURCE_KEYS: [&str; 3] = ["from", "query", "body"];
 const PART_KEYS: [&str; 3] = ["member", "sheet", "records"];
-const SETTING_KEYS: [&str; 17] = [
+const SETTING_KEYS: [&str; 21] = [
     "paginate",
     "key",
     "mode",
@@ -22,6 +22,10 @@ const SETTING_KEYS: [&str; 17] = [
     "encoding",
     "delimiter",
     "header_line",
+    "header_rows",
+    "keep_totals",
+    "date_format",
+    "latest_year",
     "names",
     "nulls",
     "decimal",
@@ -49,7 +53,7 @@ pub fn read(written: &ConfigTable) -> Identity {
 /// A lone word may stand for a list of one, and a choice may be in any letter case.
 fn in_one_form(key: &str, value: &Value) -> Value {
     match (key, value) {
-        ("key" | "select" | "names" | "nulls", Value::String(_)) => vec![value.clone()].into(),
+        ("key" | "select" | "names" | "nulls" | "date_format", Value::String(_)) => vec![value.clone()].into(),
         ("mode" | "format" | "encoding" | "date_order", Value::String(choice)) => choice.to_lowercase().into(),
         _ => value.clone(),
     }

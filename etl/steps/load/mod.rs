@@ -9,9 +9,9 @@ use std::path::PathBuf;
 
 use self::origin::Origin;
 pub use self::origin::StandardInput;
-use crate::base::time::DateOrder;
+use crate::base::time::{self, DateOrder};
 use crate::base::zone::Zone;
-use crate::base::{StepError, text};
+use crate::base::{StepError, clock, text};
 use crate::config::declaration::{KeyShape, KeyValue};
 use crate::config::values::Named;
 use crate::config::{KeyError, Keys, choice_type, declare_keys};
@@ -52,6 +52,10 @@ declare_keys! {
         decimal: Option<DecimalMark>;
         /// Default: from the values
         date_order: Option<DateOrder>;
+        /// Other spellings of dates, with strftime's codes, as in "%Y%m%d"
+        date_format: Option<Vec<String>>;
+        /// A two-digit year lies in the hundred years that end with this one
+        latest_year: Option<u64>;
         /// The zone of times that have no offset
         timezone: Option<Zone>;
     }
@@ -183,7 +187,19 @@ fn target(keys: &mut Keys) -> Result<Target, KeyError> {
 }
 
 fn options(keys: &mut Keys) -> Result<ParseOptions, KeyError> {
+    let date_formats = keys.get(key::date_format)?.unwrap_or_default();
+    if let Some(format) = date_formats.iter().find(|format| !time::is_date_format(format)) {
+        let cause = format!("`{format}` does not spell a date; use strftime's codes, as in \"%d/%m/%Y %H:%M\"");
+        return Err(keys.error(key::date_format.name, cause));
+    }
+    let latest_year = keys.get(key::latest_year)?;
+    if latest_year.is_some_and(|year| !(1000..=9999).contains(&year)) {
+        return Err(keys.error(key::latest_year.name, "needs a year of four digits"));
+    }
     Ok(ParseOptions {
+        date_formats,
+        latest_year: latest_year.map(|year| year as i32),
+        horizon: clock::now().date_naive().checked_add_months(chrono::Months::new(10 * 12)),
         timezone: keys.get(key::timezone)?,
         decimal: keys.get(key::decimal)?,
         date_order: keys.get(key::date_order)?,
