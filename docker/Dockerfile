@@ -15,6 +15,7 @@ RUN mkdir etl && touch etl/lib.rs \
 # Without the touch, cargo could take the empty library above for the newer one.
 COPY etl etl
 # `etld init` embeds these.
+COPY examples/demo examples/demo
 COPY examples/equities examples/equities
 COPY examples/journal examples/journal
 RUN touch etl/lib.rs \
@@ -29,6 +30,8 @@ RUN groupadd --gid 10001 etld \
  && install -d -o etld -g etld /data
 COPY --from=build /etld /usr/local/bin/etld
 COPY LICENSE LICENSE-DejaVu /usr/share/doc/etld/
+# The demo is mounted alone, at /project, and reads its SQL from ../equities.
+COPY examples/equities/sql /equities/sql
 
 ENV ETLD_CONFIG=/project ETLD_DATA_DIR=/data
 WORKDIR /project

@@ -44,14 +44,15 @@ use self::frontends::metrics::MetricsFrontend;
 
 impl Default for Registry {
     fn default() -> Self {
-        Self::new(steps::BUILT_IN.into_iter().chain([apps::equities::step::KIND]), vec![apps::journal::CONFIG])
+        let app_kinds = [apps::equities::BARS_KIND, apps::equities::IMPORT_KIND, apps::equities::PORTFOLIO_KIND];
+        Self::new(steps::BUILT_IN.into_iter().chain(app_kinds), vec![apps::journal::CONFIG])
     }
 }
 
 /// Adds the frontends, and what the applications bring to them.
 fn plugins(registry: Registry) -> Plugins {
     let bot = BotFrontend::new(vec![Rc::new(apps::journal::JournalHandler)]);
-    let app_templates = [apps::equities::TEMPLATE, apps::journal::TEMPLATE];
+    let app_templates = apps::equities::templates().into_iter().chain([apps::journal::TEMPLATE]);
     Plugins {
         registry,
         frontends: vec![Rc::new(bot), Rc::new(MetricsFrontend)],

@@ -1,5 +1,8 @@
 //! The kind `bars` against fakes with each provider's traps, and `examples/equities` on top of it.
 
+mod faults;
+mod portfolio;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -9,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::support::config::{daily, step};
 use crate::support::http::{Reply, Request, Server};
+use crate::support::process::Output;
 use crate::support::{Backend, Sandbox, assert_contains, assert_lacks};
 
 /// A date, a close, and an adjusted close.
@@ -30,6 +34,7 @@ fn history(count: usize, last: &str, price: impl Fn(usize) -> f64) -> Vec<Day> {
 /// Yahoo's reply, with the single-precision noise that it has.
 fn chart(symbol: &str, days: &[Day]) -> Value {
     let (zone, currency) = if symbol.ends_with(".SA") { (Sao_Paulo, "BRL") } else { (New_York, "USD") };
+    let currency = if symbol.ends_with(".L") { "GBp" } else { currency };
     let at =
         |day: NaiveDate, hour| zone.from_local_datetime(&day.and_hms_opt(hour, 0, 0).unwrap()).unwrap().timestamp();
     let column = |value: fn(&Day) -> f64| days.iter().map(|day| f64::from(value(day) as f32)).collect::<Vec<_>>();
@@ -52,6 +57,8 @@ fn complaint(status: u16, code: &str, description: &str) -> Reply {
 struct Market {
     server: Server,
     symbols: Arc<Mutex<HashMap<String, Vec<Day>>>>,
+    /// Each with its symbol and date.
+    events: Arc<Mutex<Vec<(String, NaiveDate, Value)>>>,
 }
 
 impl Market {
@@ -63,20 +70,36 @@ impl Market {
     fn with(intercept: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -> Self {
         let symbols = Arc::<Mutex<HashMap<String, Vec<Day>>>>::default();
         let served = symbols.clone();
+        let events = Arc::<Mutex<Vec<(String, NaiveDate, Value)>>>::default();
+        let announced = events.clone();
         let server = Server::start(move |request| {
             if !request.header("user-agent").unwrap().starts_with("Mozilla/") {
                 return Reply::text(429, "Edge: Too Many Requests");
             }
             assert_eq!((request.param("interval"), request.param("range")), (Some("1d"), None));
-            let symbol = request.path.strip_prefix("/v8/finance/chart/").unwrap().replace("%5E", "^");
+            let symbol =
+                request.path.strip_prefix("/v8/finance/chart/").unwrap().replace("%5E", "^").replace("%3D", "=");
             intercept(request).unwrap_or_else(|| match served.lock().unwrap().get(&symbol) {
                 Some(days) => {
-                    Reply::json(200, &chart(&symbol, &days[days.partition_point(|day| day.0 < first_day(request))..]))
+                    let mut reply = chart(&symbol, &days[days.partition_point(|day| day.0 < first_day(request))..]);
+                    for (of, day, event) in announced.lock().unwrap().iter() {
+                        if *of == symbol && *day >= first_day(request) {
+                            let kind = if event["amount"].is_null() { "splits" } else { "dividends" };
+                            reply["chart"]["result"][0]["events"][kind][event["date"].to_string()] = event.clone();
+                        }
+                    }
+                    Reply::json(200, &reply)
                 }
                 None => complaint(404, "Not Found", "No data found, symbol may be delisted"),
             })
         });
-        Self { server, symbols }
+        Self { server, symbols, events }
+    }
+
+    /// Adds a split or a dividend, given as Yahoo gives it.
+    fn announce(&self, symbol: &str, day: NaiveDate, mut event: Value) {
+        event["date"] = day.and_hms_opt(15, 0, 0).unwrap().and_utc().timestamp().into();
+        self.events.lock().unwrap().push((symbol.to_owned(), day, event));
     }
 
     fn set(&self, symbol: &str, days: Vec<Day>) {
@@ -95,6 +118,16 @@ fn project(backend: Backend, server: &Server, keys: &str) -> Sandbox {
     let sandbox = Sandbox::on(backend, &daily(&step("bars", "bars", &keys)));
     sandbox.set_clock("2030-03-05T00:05:00Z");
     sandbox
+}
+
+fn morning_after(sandbox: &Sandbox, day: NaiveDate) -> Output {
+    sandbox.set_clock(&format!("{}T00:05:00Z", day + Days::new(1)));
+    sandbox.etld(&["run"])
+}
+
+/// A summary without its layout.
+fn words(summary: &str) -> String {
+    summary.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// The rows that one reply for the symbol X leads to, after `change` to it.
@@ -161,7 +194,7 @@ fn after_a_block_only_the_symbols_that_are_left_are_asked_for_and_the_default_wa
     let state = blocked.clone();
     let market = Market::with(move |request| {
         (request.path.ends_with("/C") && std::mem::take(&mut *state.lock().unwrap()))
-            .then(|| Reply::text(429, "Too Many Requests"))
+            .then(|| Reply::new(200, "text/html", "<html>Will be right back</html>"))
     });
     ["A", "B", "C"].into_iter().for_each(|symbol| market.set(symbol, history(9, "2030-03-04", |_| 1.0)));
     let sandbox = project(Backend::Sqlite, &market.server, "symbols = 'A B C'");
@@ -235,12 +268,11 @@ on_both_databases! {
         let sandbox = example(backend, &market, "aaa, BBB.SA,NOPE");
         sandbox.write("holdings.csv", "Symbol;Shares;Cost\naaa;10;100\nBBB.SA;1000;10,50\n");
         let run = sandbox.run();
-        assert_eq!(run.steps.iter().filter(|step| step.status != "ok").map(|step| &*step.name).collect::<Vec<_>>(), ["bars"]);
+        assert_eq!(run.steps.iter().filter(|step| step.status != "ok" && step.name != "trades").map(|step| &*step.name).collect::<Vec<_>>(), ["bars"]);
         let message = sandbox.telegram.messages().remove(0).text;
         assert_contains(&message, "❌ bars  1 of 3 symbols not stored: NOPE");
-        let words = message.split_whitespace().collect::<Vec<_>>().join(" ");
         for part in ["BRL 15,000 -5,000 +4,500", "BBB.SA 15.00 -25.0 -25", "BBB.SA fell below 200-day", "BBB.SA 52-week low"] {
-            assert_contains(&words, part);
+            assert_contains(&words(&message), part);
         }
         assert!(sandbox.telegram.files()[0].bytes.starts_with(b"\x89PNG"));
 
@@ -266,11 +298,11 @@ on_both_databases! {
         gappy.remove(28);
         market.set("GAPPY", gappy);
         market.set("FINE", history(30, "2030-03-04", |_| 10.0));
-        market.set("STALE", history(30, "2030-02-20", |_| 10.0));
-        let sandbox = example(backend, &market, "FINE,GAPPY,STALE");
+        market.set("STALE.SA", history(30, "2030-02-20", |_| 10.0));
+        let sandbox = example(backend, &market, "FINE,GAPPY,STALE.SA");
         sandbox.write("holdings.csv", "symbol,shares,cost\nOTHER,1,1\n");
         let summary = sandbox.etld(&["run"]).expect_code(0).stdout;
-        for part in ["ok, with a warning", "STALE   2030-02-20", "GAPPY   2030-03-01", "OTHER"] {
+        for part in ["ok, with a warning", "STALE.SA since 2030-02-20", "GAPPY   2030-03-01", "leave out OTHER"] {
             assert_contains(&summary, part);
         }
         assert_lacks(&sandbox.with_env("TICKERS", "FINE").etld(&["run"]).stdout, "STALE");
@@ -291,10 +323,14 @@ fn the_equities_template_reports_its_movers() {
     assert!(sandbox.telegram.files()[0].is_photo);
 }
 
+fn pointed_at(market: &Market, config: &str) -> String {
+    assert_eq!(config.matches("symbols =").count(), 1);
+    config.replace("symbols =", &format!("base_url = '{}'\nrate = '1000/s'\nsymbols =", market.server.url()))
+}
+
 fn in_market(sandbox: Sandbox, market: &Market, tickers: &str) -> Sandbox {
     let sandbox = sandbox.with_env("TICKERS", tickers);
-    let local = format!("base_url = '{}'\nrate = '1000/s'\nsymbols =", market.server.url());
-    sandbox.write("etld.toml", sandbox.read("etld.toml").replace("symbols =", &local));
+    sandbox.write("etld.toml", pointed_at(market, &sandbox.read("etld.toml")));
     sandbox.set_clock("2030-03-05T00:05:00Z");
     sandbox
 }
@@ -306,11 +342,17 @@ fn alpaca(request: &Request) -> Reply {
     }
     assert_eq!((&*request.path, request.param("feed"), request.param("end")), ("/v2/stocks/bars", Some("sip"), None));
     let symbol = request.param("symbols").unwrap();
-    let factor = if request.param("adjustment").unwrap() == "all" { 0.5 } else { 1.0 };
+    // The first day lies before a 3:2 split and a dividend.
+    let factor = |day: &str| match (request.param("adjustment").unwrap(), day.starts_with("2029")) {
+        ("all", true) => 0.49,
+        ("all", false) => 0.5,
+        ("raw", true) => 1.5,
+        _ => 1.0,
+    };
     let days = ["2029-07-02T04", "2030-03-01T05", "2030-03-04T05", "2030-03-05T05"];
     let bars: Vec<Value> = days
         .iter()
-        .map(|day| json!({"t": format!("{day}:00:00Z"), "o": 9, "h": 11, "l": 8, "c": 10.0 * factor, "v": 500}))
+        .map(|day| json!({"t": format!("{day}:00:00Z"), "o": 9, "h": 11, "l": 8, "c": 10.0 * factor(day), "v": 500}))
         .collect();
     Reply::json(
         if symbol == "A$B" { 400 } else { 200 },
@@ -338,5 +380,8 @@ fn alpaca_gives_both_adjustments_across_short_pages_without_the_unfinished_day()
     sandbox.set_clock("2030-03-05T18:00:00Z");
     assert_contains(sandbox.run().step("bars").message(), "2 of 3 symbols not stored: A$B, GHOST");
     let rows = sandbox.query("SELECT * FROM bars ORDER BY date");
-    assert_eq!(rows, ["2029-07-02", "2030-03-01", "2030-03-04"].map(|day| format!("EXMP|{day}|9|11|8|10|5|500")));
+    let days = [("2029-07-02", 4.9), ("2030-03-01", 5.0), ("2030-03-04", 5.0)];
+    assert_eq!(rows, days.map(|(day, adjusted)| format!("EXMP|{day}|9|11|8|10|{adjusted}|500|NULL|NULL")));
+    let events = sandbox.query("SELECT * FROM bars_events ORDER BY kind");
+    assert_eq!(events, ["EXMP|2030-03-01|dividend|0.2", "EXMP|2030-03-01|split|1.5"]);
 }

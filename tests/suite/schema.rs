@@ -140,7 +140,7 @@ fn the_examples_and_templates_satisfy_the_schema_and_mistakes_do_not() {
     let (check, sandbox) = (checker(), Sandbox::new(""));
     check(STEPS).unwrap();
     check(&std::fs::read_to_string(repository().join("examples/demo/etld.toml")).unwrap()).unwrap();
-    for template in ["script", "api", "backup", "equities", "journal"] {
+    for template in ["script", "api", "backup", "demo", "equities", "journal"] {
         sandbox.etld(&["init", template, "--template", template]).expect_code(0);
         check(&sandbox.read(&format!("{template}/etld.toml"))).unwrap();
     }

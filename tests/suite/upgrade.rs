@@ -35,7 +35,13 @@ const OTHER_TABLES: [&str; 4] = ["invoices", "blood_pressure", "meals", "notes"]
 /// Each table's name and rows.
 fn contents(sandbox: &Sandbox, tables: &[&'static str]) -> Vec<(&'static str, Vec<String>)> {
     let read = |&table| {
-        let mut rows = sandbox.query(&format!("SELECT * FROM {table}"));
+        // These two gain columns, so all those that the release gave them are named.
+        let columns = match table {
+            "bars" => "symbol, date, open, high, low, close, adj_close, volume",
+            "bars_symbols" => "symbol, currency, history_from, step",
+            _ => "*",
+        };
+        let mut rows = sandbox.query(&format!("SELECT {columns} FROM {table}"));
         assert!(!rows.is_empty(), "{table} is empty");
         rows.sort();
         (table, rows)
@@ -194,6 +200,9 @@ on_both_databases! {
 
         assert_eq!((run.status.as_str(), steps_that_worked(&run)), ("ok", vec!["visits_kept"]));
         assert_eq!(contents(&old.sandbox, &LOADED_TABLES), rows_before);
+        assert_eq!(old.sandbox.query("SELECT count(provider_close), count(doubt) FROM bars"), ["0|0"]);
+        let in_rotation = "SELECT symbol FROM bars_symbols WHERE next_read BETWEEN '2030-01-09' AND '2030-02-07'";
+        assert_eq!(old.sandbox.query(in_rotation), ["ANVILS"]);
         let asked = |path: &str, parameter| {
             let requests = old.shop.requests().into_iter().filter(|request| request.path.ends_with(path));
             requests.map(|request| request.param(parameter).unwrap().to_owned()).collect::<Vec<_>>()

@@ -7,13 +7,15 @@ use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Bar, MAX_REPLY_BYTES, Provider, ProviderError, Quotes, describe_body, endpoint};
+use super::{Bar, EventKind, MAX_REPLY_BYTES, MarketEvent, Provider, ProviderError, Quotes, describe_body, endpoint};
 use crate::base::clock::{self, Timestamp};
 use crate::base::http::{self, Fetcher, Request};
 use crate::base::zone::Zone;
 
 /// When a day's bar is final, in New York: an hour after the close, as the free plan lags by 15 minutes.
 const FINAL_AT: NaiveTime = NaiveTime::from_hms_opt(17, 0, 0).unwrap();
+
+const CENT: f64 = 0.01;
 
 pub struct Alpaca {
     pub base: Url,
@@ -105,24 +107,47 @@ impl Provider for Alpaca {
         let now = clock::now().with_timezone(&new_york).naive_local();
         let last_finished = now.date() - TimeDelta::days(i64::from(now.time() < FINAL_AT));
         let rows = self.rows(fetcher, symbol, from, "split").await?;
-        // `adj_close` is adjusted for dividends too, and a request takes only one adjustment.
-        let adjusted = if rows.is_empty() { Vec::new() } else { self.rows(fetcher, symbol, from, "all").await? };
-        let adjusted: HashMap<Timestamp, Option<f64>> = adjusted.into_iter().map(|row| (row.t, row.c)).collect();
-        let bars = rows.iter().filter_map(|row| {
+        if rows.is_empty() {
+            return Ok(Quotes::default());
+        }
+        // A request takes only one adjustment. The other two give `adj_close`, and show the dividends and splits.
+        let closes = async |adjustment| -> Result<HashMap<Timestamp, f64>, ProviderError> {
+            let rows = self.rows(fetcher, symbol, from, adjustment).await?;
+            Ok(rows.into_iter().filter_map(|row| Some((row.t, row.c?))).collect())
+        };
+        let adjusted = closes("all").await?;
+        let unadjusted = closes("raw").await?;
+        let read = |row: &AlpacaBar| {
             let date = row.t.with_timezone(&new_york).date_naive();
-            if !(from..=last_finished).contains(&date) {
-                return None;
-            }
-            Some(Bar {
-                date,
-                open: row.o?,
-                high: row.h?,
-                low: row.l?,
-                close: row.c?,
-                adj_close: (*adjusted.get(&row.t)?)?,
-                volume: row.v?.round() as i64,
-            })
-        });
-        Ok(Quotes { bars: bars.collect(), currency: Some("USD".to_owned()), last_event: None })
+            let bar = Bar::new(date, [row.o, row.h, row.l], row.c?, adjusted.get(&row.t).copied(), row.v?);
+            Some((bar, unadjusted.get(&row.t).copied().unwrap_or(f64::NAN)))
+        };
+        let days: Vec<(Bar, f64)> = rows.iter().filter_map(read).filter(|(bar, _)| bar.date >= from).collect();
+        Ok(Quotes {
+            events: days.windows(2).flat_map(|pair| events_between(pair[0], pair[1])).flatten().collect(),
+            bars: days.into_iter().map(|(bar, _)| bar).filter(|bar| bar.date <= last_finished).collect(),
+            currency: Some("USD".to_owned()),
+            is_quoted_in_minor_unit: false,
+        })
     }
+
+    async fn rates(&self, _: &Fetcher, _: &str, _: &str, _: NaiveDate) -> Result<Quotes, ProviderError> {
+        Err(ProviderError::Symbol("Alpaca's stock data has no exchange rates".to_owned()))
+    }
+}
+
+/// The dividend and the split that a change in the adjustments shows, between two bars with their unadjusted closes.
+/// Adjusted prices are rounded, so a dividend is right to about a cent, and a split is taken to a simple fraction.
+fn events_between((before, raw_before): (Bar, f64), (after, raw_after): (Bar, f64)) -> [Option<MarketEvent>; 2] {
+    let later_share = after.adj_close / after.close;
+    let paid = before.close - before.adj_close / later_share;
+    let dividend = MarketEvent::new(after.date, EventKind::Dividend, (paid * 100.0).round() / 100.0);
+
+    let ratio = (raw_before / before.close) / (raw_after / after.close);
+    let factor = ratio.max(1.0 / ratio);
+    let mut fractions = (1..=20).map(|parts| (factor * f64::from(parts)).round() / f64::from(parts));
+    let factor = fractions.find(|simple| (simple / factor - 1.0).abs() < 0.005).unwrap_or(factor);
+    let split = MarketEvent::new(after.date, EventKind::Split, if ratio > 1.0 { factor } else { 1.0 / factor });
+    let rounding = CENT / before.close + CENT / after.close;
+    [dividend.filter(|_| paid * later_share > 1.5 * CENT), split.filter(|_| factor > 1.015 + rounding)]
 }

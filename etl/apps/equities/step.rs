@@ -1,5 +1,6 @@
 //! `bars`: keeps a table of daily stock bars up to date.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +9,16 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use url::Url;
 
-use super::{Alpaca, BarsUpdate, Provider, StoredCounts, Yahoo};
-use crate::base::{StepError, text};
+use super::alpaca::Alpaca;
+use super::portfolio::owned;
+use super::update::BarsUpdate;
+use super::yahoo::Yahoo;
+use super::{EARLIEST_DATE, Provider, freshness, rates};
+use crate::base::StepError;
 use crate::config::values::{EnvText, Rate, Words};
 use crate::config::{self, KeyError, Keys, choice_type, declare_keys};
 use crate::data::TableName;
+use crate::db::Database;
 use crate::step::{Context, Step, StepKind};
 
 pub const KIND: StepKind = StepKind { name: "bars", build, keys: &[key::ALL] };
@@ -27,12 +33,16 @@ declare_keys! {
         into: String = "bars";
         /// The date from which history is fetched. Default: two years back
         start: Option<EnvText>;
+        /// A table of trades. A symbol's history then reaches back to its first trade
+        trades: Option<String>;
+        /// Also fetches the exchange rates to BASE_CURRENCY, if that is set
+        exchange_rates: bool = false;
         /// A cap on requests, such as 5/s or 100/10m
         rate: Option<Rate>;
         /// Default: the provider's
         base_url: Option<Url>;
-        /// Yahoo only
-        user_agent: EnvText = Yahoo::USER_AGENT;
+        /// Yahoo only. Default: a browser's, and another if that is refused
+        user_agent: Option<EnvText>;
         /// Alpaca only
         feed: EnvText = "sip";
     }
@@ -56,6 +66,8 @@ struct Bars {
     table: TableName,
     start: Option<NaiveDate>,
     gap: Duration,
+    trades: Option<TableName>,
+    base_currency: Option<String>,
 }
 
 fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
@@ -71,10 +83,12 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
     }
     let (provider, usual_gap): (Arc<dyn Provider>, _) = match keys.get(key::provider)? {
         ProviderName::Yahoo => {
-            let user_agent = keys.get(key::user_agent)?.0;
-            let user_agent = HeaderValue::try_from(user_agent)
+            let user_agent = keys
+                .get(key::user_agent)?
+                .map(|agent| HeaderValue::try_from(agent.0))
+                .transpose()
                 .map_err(|_| keys.error(key::user_agent.name, "cannot be a header; keep it to one line"))?;
-            (Arc::new(Yahoo { base: base_url(keys, Yahoo::BASE_URL)?, user_agent }), Duration::from_millis(500))
+            (Arc::new(Yahoo::new(keys.get(key::base_url)?, user_agent)), Duration::from_millis(500))
         }
         // The free plan allows 200 calls a minute.
         ProviderName::Alpaca => (Arc::new(alpaca(keys)?), Duration::from_millis(330)),
@@ -83,7 +97,10 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
         date.0.parse().map_err(|_| keys.error(key::start.name, "is not a date; write one like \"2020-01-31\""))
     });
     let table = TableName::parse(&keys.get(key::into)?);
+    let base_currency = if keys.get(key::exchange_rates)? { rates::base_currency(None) } else { Ok(None) };
     Ok(Box::new(Bars {
+        trades: keys.get(key::trades)?.map(|name| TableName::parse(&name)),
+        base_currency: base_currency.map_err(|cause| keys.error(key::exchange_rates.name, cause))?,
         provider,
         symbols,
         table,
@@ -106,43 +123,52 @@ fn alpaca(keys: &mut Keys) -> Result<Alpaca, KeyError> {
             })?,
         );
     }
-    Ok(Alpaca { base: base_url(keys, Alpaca::BASE_URL)?, headers, feed: keys.get(key::feed)?.0 })
+    let base = keys.get(key::base_url)?.unwrap_or_else(|| Alpaca::BASE_URL.parse().expect("a valid URL"));
+    Ok(Alpaca { base, headers, feed: keys.get(key::feed)?.0 })
 }
 
-fn base_url(keys: &mut Keys, usual: &str) -> Result<Url, KeyError> {
-    Ok(keys.get(key::base_url)?.unwrap_or_else(|| usual.parse().expect("a valid URL")))
+impl Bars {
+    async fn update(&self, context: &Context, database: &mut Database) -> Result<(), StepError> {
+        let job = BarsUpdate {
+            provider: self.provider.clone(),
+            symbols: self.symbols.clone(),
+            table: self.table.clone(),
+            start: self.start.unwrap_or(context.run_date() - DEFAULT_HISTORY),
+            first_trades: self.first_trades(database).await,
+            gap: self.gap,
+            run_date: context.run_date(),
+            reads_all_history: false,
+        };
+        let (stored, fetched) = job.run(context, database).await?;
+        // A provider that is turning requests away gets no more of them, until the next attempt.
+        if let Some(base) = &self.base_currency
+            && !matches!(fetched, Err(StepError::Retryable(_)))
+        {
+            rates::update(context, database, &self.table, &*self.provider, base, self.gap).await?;
+        }
+        let fresh = freshness::judge(context, database, &self.table, &self.symbols, &stored).await;
+        fetched.and(fresh)
+    }
+
+    /// Trades that cannot be read must not stop the bars. The `portfolio` step says what is wrong with them.
+    async fn first_trades(&self, database: &mut Database) -> HashMap<String, NaiveDate> {
+        let Some(table) = &self.trades else { return HashMap::new() };
+        let mut first_dates = HashMap::new();
+        for (symbol, trades) in owned::read_trades(database, table).await.unwrap_or_default() {
+            if let Some(first) = trades.iter().flatten().map(|trade| trade.date).min() {
+                first_dates.insert(symbol, first.max(EARLIEST_DATE));
+            }
+        }
+        first_dates
+    }
 }
 
 #[async_trait::async_trait]
 impl Step for Bars {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
-        let start = self.start.unwrap_or(context.run_date() - DEFAULT_HISTORY);
-        let job = BarsUpdate {
-            provider: self.provider.clone(),
-            symbols: self.symbols.clone(),
-            table: self.table.clone(),
-            start,
-            gap: self.gap,
-        };
-        let mut refreshed = String::new();
-        let mut blank = String::new();
-        let progress = |stored: &StoredCounts| {
-            let changed =
-                if stored.changed > 0 { format!(", {} changed", text::number(stored.changed)) } else { String::new() };
-            context.set_rows(stored.rows);
-            context.set_breakdown(format!("{} new{changed}", text::number(stored.new)));
-            refreshed = stored.refreshed.join(", ");
-            blank = stored.blank.join(", ");
-        };
         let mut database = context.database().await?;
-        let result = job.run(&mut database, context.receipt(), context.previous_date(), progress).await;
+        let result = self.update(context, &mut database).await;
         database.close().await;
-        if !blank.is_empty() {
-            context.warn(format!("the provider gave no bars at all, not even old ones, for {blank}"));
-        }
-        if !refreshed.is_empty() {
-            context.note(format!("history read again: {refreshed}"));
-        }
         result
     }
 

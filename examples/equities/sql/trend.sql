@@ -7,7 +7,7 @@ WITH mover AS (
     SELECT b.symbol, b.date, b.close, m.back_252,
            CASE WHEN COUNT(*) OVER last_50 = 50 THEN AVG(b.close) OVER last_50 END AS average
     FROM mover m CROSS JOIN bars b
-    WHERE b.symbol = m.symbol AND b.date <= m.date
+    WHERE b.symbol = m.symbol AND b.date BETWEEN m.since AND m.date AND b.doubt IS NULL
       -- The year, and the 49 bars that its first average needs.
       AND b.date >= COALESCE((SELECT date FROM bars e WHERE e.symbol = m.symbol AND e.date <= m.date ORDER BY date DESC LIMIT 1 OFFSET 301), '0001-01-01')
     WINDOW last_50 AS (ORDER BY b.date ROWS 49 PRECEDING)

@@ -1,0 +1,104 @@
+//! Checks the provider's events and `adj_close` against the prices. A wrong dividend would be counted as
+//! income, and its adjustment would show as a move.
+
+use super::{FindingKind, NOTABLE_MOVE, SeriesFinding, moves, tidy};
+use crate::apps::equities::{Bar, EventKind, MarketEvent, Quotes};
+
+/// The same event again within this many days is a repeat. Some funds do pay every seven.
+const REPEAT_DAYS: i64 = 5;
+/// A dividend of this part of the price cannot be paid without the price showing it.
+const VISIBLE_YIELD: f64 = 0.15;
+/// How many bars from its stated date the fall for a large dividend is looked for.
+const MISDATED_BARS: usize = 10;
+/// `adj_close` may move this much more than the close does, beyond what a dividend accounts for.
+const ADJUSTMENT_SLACK: f64 = 0.03;
+
+pub fn drop_repeated_events(events: &mut Vec<MarketEvent>, findings: &mut Vec<SeriesFinding>) {
+    let all = events.clone();
+    events.retain(|event| {
+        let days_after = |other: &MarketEvent| (event.date - other.date).num_days();
+        let is_alike = |other: &&MarketEvent| other.kind == event.kind && other.value == event.value;
+        let twins: Vec<i64> = all.iter().filter(is_alike).map(days_after).filter(|days| days.abs() <= 14).collect();
+        // More than two are the habit of a fund that pays daily.
+        let is_repeat = twins.len() == 2 && twins.iter().any(|days| (1..=REPEAT_DAYS).contains(days));
+        if is_repeat {
+            let detail = format!("left out a {} that was reported twice", event.kind.name());
+            findings.push(SeriesFinding::on(FindingKind::Event, event.date, detail));
+        }
+        !is_repeat
+    });
+}
+
+/// Divides by 100 a dividend that is far too large for what the price did: it is in pence, and the prices in pounds.
+pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
+    let bars = &quotes.bars;
+    for event in quotes.events.iter_mut().filter(|event| event.kind == EventKind::Dividend) {
+        let at = bars.partition_point(|bar| bar.date < event.date);
+        if at == 0 || at == bars.len() {
+            continue;
+        }
+        let paid = event.value / bars[at - 1].close;
+        let fall = |at: usize| 1.0 - bars[at].close / bars[at - 1].close;
+        let fell_nearby = || {
+            let mut nearby = moves::beyond(bars, NOTABLE_MOVE).filter(|other| other.abs_diff(at) <= MISDATED_BARS);
+            nearby.any(|other| fall(other) > paid / 2.0)
+        };
+        if paid >= VISIBLE_YIELD && fall(at) < paid / 4.0 && !fell_nearby() {
+            let mended = tidy(event.value / 100.0);
+            let detail = format!("took a dividend of {} for {mended}, as the price did not fall by it", event.value);
+            findings.push(SeriesFinding::on(FindingKind::Event, event.date, detail));
+            event.value = mended;
+        }
+    }
+}
+
+/// Works back from the latest bar. Where the provider's adjustment makes a move of its own, the dividend's is
+/// used in its place, which changes `adj_close` of every earlier bar.
+pub fn mend_adjusted_closes(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
+    let Quotes { bars, events, .. } = quotes;
+    fill_missing(bars);
+    let share_of = |bar: &Bar| bar.adj_close / bar.close;
+    let last = bars.len() - 1;
+    let mut later_share = share_of(&bars[last]);
+    // What the provider's value is multiplied by. The latest bar has no later dividend, so its share is about 1.
+    let mut correction = if (0.2..5.0).contains(&later_share) { 1.0 } else { 1.0 / later_share };
+    let mut mended = Vec::new();
+    for at in (0..=last).rev() {
+        let share = share_of(&bars[at]);
+        let step = share / later_share;
+        if (step - 1.0).abs() > ADJUSTMENT_SLACK {
+            let paid = moves::dividend_at(bars, events, at + 1) / bars[at].close;
+            let expected = if paid < 1.0 { 1.0 - paid } else { 1.0 };
+            let price_move = moves::size(bars, at + 1);
+            let is_sound = step > 0.0
+                && ((step / expected).ln().abs() <= ADJUSTMENT_SLACK
+                    || (price_move - step.ln()).abs() <= price_move.abs());
+            if !is_sound {
+                correction *= expected / step;
+            }
+        }
+        later_share = share;
+        if (correction - 1.0).abs() > 1e-4 {
+            bars[at].adj_close = tidy(bars[at].adj_close * correction);
+            // Of a bar whose close was mended, enough has been said.
+            if bars[at].provider_close.is_none() {
+                mended.push(at);
+            }
+        }
+    }
+    if let (Some(&newest), Some(&oldest)) = (mended.first(), mended.last()) {
+        let detail = "mended an adjusted close that moved where the price did not";
+        findings.push(SeriesFinding::over(FindingKind::Adjustment, bars, oldest..newest + 1, detail));
+    }
+}
+
+/// A bar with no adjusted close is adjusted as the next one is.
+fn fill_missing(bars: &mut [Bar]) {
+    let mut later = (1.0, 1.0);
+    for bar in bars.iter_mut().rev() {
+        if !bar.adj_close.is_normal() {
+            bar.adj_close = tidy(bar.close * later.0 / later.1);
+        }
+        later = (bar.adj_close, bar.close);
+    }
+}
