@@ -15,6 +15,8 @@ from equities.yahoo import LAST_DAYS, START, Market
 PHASES = ["first run", "next day"]
 TIMES_FASTER = 5
 MEGABYTES = 64
+#: Each history is read again once in so many days.
+ROTATION_DAYS = 29
 COMPARED = {
     "bars": "open high low close adj_close volume",
     "indicators": "return_day return_month return_year average_20 average_50 average_200 high_52w low_52w",
@@ -30,6 +32,14 @@ def lay_out(folder: Path, yahoo: str, symbols: list[str]) -> None:
     (folder / "holdings.csv").write_text("symbol,shares,cost\n" + "".join(f"{s},10,90.5\n" for s in symbols[:20]))
 
 
+def make_due(folder: Path, symbols: list[str]) -> None:
+    """Gives both tools an ordinary day's share of the histories to read again, which a second day would not have."""
+    due = [[symbol] for symbol in symbols[1::ROTATION_DAYS]]
+    for name in ["data/etl.db", "python.db"]:
+        with closing(sqlite3.connect(folder / name)) as database, database:
+            database.executemany("UPDATE bars_symbols SET next_read = '2000-01-01' WHERE symbol = ?", due)
+
+
 def check(folder: Path, market: Market) -> None:
     """Each tool's tables against the other's, and one indicator against the generator."""
     with closing(sqlite3.connect(folder / "data/etl.db")) as database:
@@ -42,6 +52,10 @@ def check(folder: Path, market: Market) -> None:
             counts = [database.execute(f"SELECT count(*) FROM {source}").fetchone()[0] for source in sources]
             if len(set(counts)) > 1 or (name == "bars" and counts[0] != market.bars):
                 sys.exit(f"{name}: the rows of etld, of Python and in common are {counts}")
+        totals = "SELECT round(sum(value)), round(sum(day_gain)), round(sum(unrealised)) FROM {}.positions"
+        ours, theirs = (database.execute(totals.format(tool)).fetchone() for tool in ["main", "python"])
+        if any(abs(a - b) > 1 for a, b in zip(ours, theirs, strict=True)):
+            sys.exit(f"the portfolio is {ours} for etld, and {theirs} for Python")
         averages = dict(database.execute("SELECT symbol, average_200 FROM main.today"))
     if any(abs(averages[symbol] - average) > 1e-6 for symbol, average in market.average_200.items()):
         sys.exit("a 200-day average is not the generator's")
@@ -83,6 +97,7 @@ def main() -> None:
                     if not all(sign in b"".join(sent) for sign in [b"USD", b"\x89PNG"]):
                         sys.exit(f"{tool} did not send both the portfolio and the chart")
                 check(folder, market)
+                make_due(folder, symbols)
 
     def row(phase: str) -> list[str]:
         ours, theirs = typical(costs[phase, "etld"]), typical(costs[phase, "python"])

@@ -23,6 +23,8 @@ step = [
   { name = "a", kind = "sql", sql = "DELETE FROM t" },
   { name = "a", kind = "report", sql = "SELECT 1" },
   { name = "a", kind = "check", table = "t", fresh = { column = "c", within = "1d" } },
+  { name = "a", kind = "import_bars", from = "a" },
+  { name = "a", kind = "portfolio" },
   { name = "a", kind = "bars", symbols = "A" },
   { name = "a", kind = "bars", symbols = "A", provider = "alpaca" },
   { name = "a", kind = "load", into = "t", from = "a.csv" },

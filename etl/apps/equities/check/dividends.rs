@@ -8,6 +8,9 @@ use crate::apps::equities::{Bar, EventKind, MarketEvent, Quotes};
 const REPEAT_DAYS: i64 = 5;
 /// A dividend of this part of the price cannot be paid without the price showing it.
 const VISIBLE_YIELD: f64 = 0.15;
+/// A smaller part is enough for one that is `OUT_OF_HABIT` times the symbol's usual dividend.
+const NOTABLE_YIELD: f64 = 0.03;
+const OUT_OF_HABIT: f64 = 30.0;
 /// How many bars from its stated date the fall for a large dividend is looked for.
 const MISDATED_BARS: usize = 10;
 /// `adj_close` may move this much more than the close does, beyond what a dividend accounts for.
@@ -32,6 +35,9 @@ pub fn drop_repeated_events(events: &mut Vec<MarketEvent>, findings: &mut Vec<Se
 /// Divides by 100 a dividend that is far too large for what the price did: it is in pence, and the prices in pounds.
 pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
     let bars = &quotes.bars;
+    let dividends = quotes.events.iter().filter(|event| event.kind == EventKind::Dividend);
+    let mut amounts: Vec<f64> = dividends.map(|event| event.value).collect();
+    amounts.sort_by(f64::total_cmp);
     for event in quotes.events.iter_mut().filter(|event| event.kind == EventKind::Dividend) {
         let at = bars.partition_point(|bar| bar.date < event.date);
         if at == 0 || at == bars.len() {
@@ -43,7 +49,9 @@ pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
             let mut nearby = moves::beyond(bars, NOTABLE_MOVE).filter(|other| other.abs_diff(at) <= MISDATED_BARS);
             nearby.any(|other| fall(other) > paid / 2.0)
         };
-        if paid >= VISIBLE_YIELD && fall(at) < paid / 4.0 && !fell_nearby() {
+        let is_out_of_habit = event.value >= OUT_OF_HABIT * amounts[(amounts.len() - 1) / 2];
+        let is_visible = paid >= if is_out_of_habit { NOTABLE_YIELD } else { VISIBLE_YIELD };
+        if is_visible && fall(at) < paid / 4.0 && !fell_nearby() {
             let mended = tidy(event.value / 100.0);
             let detail = format!("took a dividend of {} for {mended}, as the price did not fall by it", event.value);
             findings.push(SeriesFinding::on(FindingKind::Event, event.date, detail));

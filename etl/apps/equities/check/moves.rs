@@ -33,14 +33,14 @@ pub fn unexplained(bars: &[Bar], events: &[MarketEvent], at: usize) -> f64 {
     if rest.abs() < whole.abs() { rest } else { whole }
 }
 
-/// Whether far more was traded than usual, both in shares and in money. An error of units leaves the shares
-/// as they were, and a missed split leaves the money.
+/// Whether far more was traded than usual and than the day before, both in shares and in money.
+/// An error of units leaves the shares as they were, and a missed split leaves the money.
 pub fn has_surge(bars: &[Bar], at: usize) -> bool {
     let earlier = &bars[at.saturating_sub(USUAL_BARS)..at];
     let surges = |amount: fn(&Bar) -> f64| {
         let mut usual: Vec<f64> = earlier.iter().map(amount).collect();
         usual.sort_by(f64::total_cmp);
-        amount(&bars[at]) > SURGE * usual[usual.len() / 2]
+        amount(&bars[at]) > SURGE * usual[usual.len() / 2].max(amount(&bars[at - 1]))
     };
     is_believable(bars, at) && surges(|bar| bar.volume as f64) && surges(|bar| bar.volume as f64 * bar.close)
 }
