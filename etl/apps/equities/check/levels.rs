@@ -136,9 +136,9 @@ pub fn mend_splits(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
 
 pub fn mend_units(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
     let jumps = jumps_by(&quotes.bars, UNIT, |at| Some(moves::size(&quotes.bars, at)), |_| false);
-    if let Some(last_jump) = jumps.last() {
+    if !jumps.is_empty() {
         let levels = levels_of(&quotes.bars, &jumps);
-        let right = right_unit_level(quotes, &levels, last_jump.at);
+        let right = right_unit_level(quotes, &levels);
         for (span, by) in wrong_stretches(&levels, right, UNIT) {
             let detail = format!("mended prices 100 times too {}", if by > 1.0 { "low" } else { "high" });
             findings.push(SeriesFinding::over(FindingKind::Unit, &quotes.bars, span.clone(), detail));
@@ -152,8 +152,8 @@ pub fn mend_units(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
     }
 }
 
-/// The level of most bars that had trades, unless the latest bars fit the stated currency better.
-fn right_unit_level(quotes: &Quotes, levels: &[i32], last_jump_at: usize) -> i32 {
+/// The level of most bars that had trades, unless the series begins or ends on one that fits its currency better.
+fn right_unit_level(quotes: &Quotes, levels: &[i32]) -> i32 {
     let mut votes = BTreeMap::<i32, (usize, usize)>::new();
     for (bar, level) in quotes.bars.iter().zip(levels) {
         let (traded, all) = votes.entry(*level).or_default();
@@ -162,14 +162,18 @@ fn right_unit_level(quotes: &Quotes, levels: &[i32], last_jump_at: usize) -> i32
     }
     // A tie goes to the level that came first.
     let usual = votes.into_iter().max_by_key(|&(level, votes)| (votes, level == 0)).map_or(0, |(level, _)| level);
-    let latest = levels[last_jump_at];
+    let mut stretches = levels.chunk_by(|a, b| a == b);
+    let ends = [stretches.next(), stretches.next_back()].into_iter().flatten();
+    let lasting_ends = ends.filter(|stretch| stretch.len() >= LASTING_BARS).map(|stretch| stretch[0]);
     // Pounds get among pence, and pence among pounds. So of two levels, pence are the higher and pounds the lower.
-    let fits_currency = if quotes.is_quoted_in_minor_unit {
-        latest > usual && levels.len() - last_jump_at >= LASTING_BARS
+    if quotes.is_quoted_in_minor_unit {
+        lasting_ends.fold(usual, i32::max)
+    } else if quotes.currency.as_deref().is_some_and(has_minor_unit) {
+        // A provider that turns to pounds states them for the whole history from the first day.
+        lasting_ends.chain(levels.last().copied()).fold(usual, i32::min)
     } else {
-        latest < usual && quotes.currency.as_deref().is_some_and(has_minor_unit)
-    };
-    if fits_currency { latest } else { usual }
+        usual
+    }
 }
 
 /// Brings a cell that is in another unit than its bar's close to that one. Returns whether there was any.

@@ -47,7 +47,7 @@ fn plain_errors_are_mended_doubtful_bars_are_marked_and_real_moves_are_left_alon
     let cases = [
         ("a day in pounds", "GBp", "7*3 0.07 7", "7*3 7! 7", "unit"),
         ("the last day in pounds", "GBp", "7*3 0.071", "7*3 7.1!", "unit"),
-        ("pounds for good", "GBp", "7*3 0.07*9", "7*3 7!*9", "unit"),
+        ("pounds for good", "GBp", "7*5 0.07*90", "7*5 7!*90", "unit"),
         ("the first day in pounds", "GBp", "0.07 7*3", "7! 7*3", "unit"),
         ("a day too high", "GBp", "7*3 700", "7*3 7!", "unit"),
         ("pence at last", "GBp", "0.07*9 7*5", "7!*9 7*5", "unit"),
