@@ -23,6 +23,8 @@ step = [
   { name = "a", kind = "sql", sql = "DELETE FROM t" },
   { name = "a", kind = "report", sql = "SELECT 1" },
   { name = "a", kind = "check", table = "t", fresh = { column = "c", within = "1d" } },
+  { name = "a", kind = "import_bars", from = "a" },
+  { name = "a", kind = "portfolio" },
   { name = "a", kind = "bars", symbols = "A" },
   { name = "a", kind = "bars", symbols = "A", provider = "alpaca" },
   { name = "a", kind = "load", into = "t", from = "a.csv" },
@@ -140,7 +142,7 @@ fn the_examples_and_templates_satisfy_the_schema_and_mistakes_do_not() {
     let (check, sandbox) = (checker(), Sandbox::new(""));
     check(STEPS).unwrap();
     check(&std::fs::read_to_string(repository().join("examples/demo/etld.toml")).unwrap()).unwrap();
-    for template in ["script", "api", "backup", "equities", "journal"] {
+    for template in ["script", "api", "backup", "demo", "equities", "journal"] {
         sandbox.etld(&["init", template, "--template", template]).expect_code(0);
         check(&sandbox.read(&format!("{template}/etld.toml"))).unwrap();
     }
