@@ -41,9 +41,13 @@ pub fn duration(length: Duration) -> String {
 
 /// The first few of a list, as in `a, b, c, d and 5 more`.
 pub fn few(items: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 4;
-    let shown: Vec<&str> = items.iter().take(SHOWN).map(AsRef::as_ref).collect();
-    let more = if items.len() > SHOWN { format!(" and {} more", number(items.len() - SHOWN)) } else { String::new() };
+    first_of(items, 4)
+}
+
+/// The same with up to `most` items.
+pub fn first_of(items: &[impl AsRef<str>], most: usize) -> String {
+    let shown: Vec<&str> = items.iter().take(most).map(AsRef::as_ref).collect();
+    let more = if items.len() > most { format!(" and {} more", number(items.len() - most)) } else { String::new() };
     shown.join(", ") + &more
 }
 

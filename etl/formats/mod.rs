@@ -67,7 +67,7 @@ pub trait Format: Send + Sync {
 
 /// Something about how an input was read that the user should hear of.
 #[derive(Clone)]
-pub struct Remark {
+pub struct ReadingRemark {
     /// Of the remarks on one topic, a summary has the first.
     pub topic: &'static str,
     pub words: String,
@@ -75,7 +75,7 @@ pub struct Remark {
     pub is_warning: bool,
 }
 
-impl Remark {
+impl ReadingRemark {
     pub fn note(topic: &'static str, words: String) -> Self {
         Self { topic, words, is_warning: false }
     }
@@ -134,7 +134,7 @@ pub trait Records {
     }
 
     /// After the last record: what was assumed or passed over.
-    fn remarks(&self) -> Vec<Remark> {
+    fn remarks(&self) -> Vec<ReadingRemark> {
         Vec::new()
     }
 

@@ -14,7 +14,7 @@ use super::csv::layout::{self, SAMPLE_ROWS};
 use super::csv::split::{Row, Rows, SplitError};
 use super::error::{Result, quote, refuse, unreadable};
 use super::reader_thread::ReaderThread;
-use super::{MAX_COLUMNS, MAX_RECORD_BYTES, Records, Remark, Stream};
+use super::{MAX_COLUMNS, MAX_RECORD_BYTES, ReadingRemark, Records, Stream};
 use crate::base::{StepError, text};
 use crate::data::cell::Cell;
 
@@ -45,7 +45,7 @@ pub fn decode(stream: &dyn Stream, sheet: Option<String>, settings: &Csv) -> Res
     rows.width = sample.iter().map(Row::len).max().unwrap_or(0).max(settings.names.as_ref().map_or(0, Vec::len));
     sample.iter_mut().for_each(|row| row.pad(rows.width));
     let layout = layout::of_sheet(&name, sample, settings)?;
-    Ok(Grid::open(&name, rows, layout, settings, remark.map(|words| Remark::note("sheet", words))))
+    Ok(Grid::open(&name, rows, layout, settings, remark.map(|words| ReadingRemark::note("sheet", words))))
 }
 
 /// Checks the sizes and checksums, which the workbook's reader does not.

@@ -18,7 +18,7 @@ use crate::data::cell::{Cell, Type};
 use crate::data::types::{CastError, ParseOptions, Scratch, may_be_code};
 use crate::db::Layout;
 use crate::formats::error::quote;
-use crate::formats::{Records, Remark};
+use crate::formats::{ReadingRemark, Records};
 
 pub enum FeedPart {
     /// The layout of the batches that follow.
@@ -71,13 +71,13 @@ pub struct Fed {
     pub no_values: BTreeMap<usize, u64>,
     pub first_no_value: Option<String>,
     /// The first remark on each topic, and how many more inputs had one.
-    pub remarks: Vec<(Remark, u64)>,
+    pub remarks: Vec<(ReadingRemark, u64)>,
     pub preview: Vec<Vec<Value>>,
     rejected: u64,
 }
 
 impl Fed {
-    fn add_remarks(&mut self, remarks: Vec<Remark>) {
+    fn add_remarks(&mut self, remarks: Vec<ReadingRemark>) {
         for remark in remarks {
             match self.remarks.iter_mut().find(|(first, _)| first.topic == remark.topic) {
                 Some((_, others)) => {

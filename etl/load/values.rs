@@ -181,6 +181,7 @@ impl Planner<'_> {
             let profiles = || columns.iter().map(|&(profile, _)| profile);
             // Words such as NA are text only if the whole column has nothing else.
             let only_words = plan.is_final && profiles().any(Profile::has_cells);
+            let text = Family { kind: Type::Text, text_cause: None };
             // An input with neither a type nor a value for the column has no say.
             let mut types = columns
                 .iter()
@@ -196,8 +197,13 @@ impl Planner<'_> {
                     (agreed, other) if agreed == *other => Some(agreed),
                     (agreed, other) => (agreed.kind == other.kind).then(|| agreed.kind.into()),
                 }),
-                family: Family::of(&profiles().collect::<Vec<_>>(), slips)
-                    .or(only_words.then_some(Family { kind: Type::Text, text_cause: None })),
+                family: match Family::of(&profiles().collect::<Vec<_>>(), slips) {
+                    // A bank's sort code.
+                    Some(_) if field.name.contains("code") && profiles().any(Profile::has_only_dashed_pairs) => {
+                        Some(text)
+                    }
+                    family => family.or(only_words.then_some(text)),
+                },
             }
         });
         Ok(evidence.collect())

@@ -7,7 +7,7 @@ use super::{Input, Listing, SourceItem, SourceKind};
 use crate::base::redact::identity::without_secrets;
 use crate::data::cell::{Cell, DeclaredType};
 use crate::formats::error::{Result, refuse};
-use crate::formats::{Format, MAX_COLUMNS, Records, Remark, Stream};
+use crate::formats::{Format, MAX_COLUMNS, ReadingRemark, Records, Stream};
 
 /// A page, and where it stands among the others.
 pub struct FetchedPage {
@@ -76,7 +76,7 @@ struct PagedRecords {
     /// How many of the current page's columns have their place.
     mapped: usize,
     /// The first on each topic.
-    remarks: Vec<Remark>,
+    remarks: Vec<ReadingRemark>,
 }
 
 impl PagedRecords {
@@ -184,7 +184,7 @@ impl Records for PagedRecords {
         self.current.as_ref().is_some_and(|(records, _)| records.is_nested())
     }
 
-    fn remarks(&self) -> Vec<Remark> {
+    fn remarks(&self) -> Vec<ReadingRemark> {
         self.remarks.clone()
     }
 }

@@ -193,7 +193,7 @@ on_both_databases! {
         let sandbox = inbox(backend, "key = 'id'\ncolumns = { code = 'integer' }");
         sandbox.query("CREATE TABLE t (id INTEGER, code VARCHAR(4), \"Net Price\" NUMERIC(8,2), day DATE, sold BOOLEAN)");
         loads(&sandbox, "a", "id,code,net price,day,sold\n1.0,007,\"1,25\",20260131,yes\n");
-        let again = "id,code,net price,day,sold\n1,007,1.25,31 Jan 2026,true\n";
+        let again = "id,code,net price,day,sold\n1,007,\"1,250\",31 Jan 2026,true\n";
         assert_contains(&loads(&sandbox, "a", again), "1 unchanged");
         assert_eq!(sandbox.query("SELECT id, code, \"Net Price\", day FROM t WHERE sold"), ["1|007|1.25|2026-01-31"]);
         assert_contains(&fails(&sandbox, "b", "id,code\n1.5,x\n"), "line 2, column id: \"1.5\" is not a whole number");

@@ -197,7 +197,7 @@ fn an_error_in_place_of_records_is_neither_data_nor_no_data() {
 fn what_is_unclear_is_refused_with_its_place_and_remedy() {
     let words = "{\"n\":1}\n{\"n\":2}\n\n{\"n\":\"oops\"}";
     for (name, content, message) in [
-        ("a.json", r#"{"r": {"rows": [{"a": 1}]}, "links": []}"#.into(), r#"one of: "r.rows", "links""#),
+        ("a.json", r#"{"r": {"rows": [{"a": 1}]}, "more": [{"b": 1}]}"#.into(), r#"one of: "r.rows", "more""#),
         ("a.json", r#"[{"a": 1, "a": 2}]"#.into(), "twice"),
         ("a.json", "[{\"a\": 1},\n{\"a\": 2,}]".into(), "line 2: this is not valid JSON"),
         ("a.json", r#"[{"a": 1}] oops"#.into(), "not valid JSON"),

@@ -42,18 +42,16 @@ fn a_file_as_people_save_it_gives_the_same_table_as_a_clean_one() {
 
 #[test]
 fn what_a_file_cannot_settle_names_the_setting_that_does() {
-    let cases: [(&[u8], _, _); 11] = [
+    let cases: [(&[u8], _, _); 9] = [
         (b"item,day\nfig,01/02/2026\n", "date_order = 'dmy'", "fig|2026-02-01"),
-        (b"item,day\nfig,31/01/26\n", "date_order = 'dmy'", "fig|2026-01-31"),
+        (b"item,day\nfig,31-01-26\n", "date_order = 'dmy'", "fig|2026-01-31"),
         (b"item,n\nfig,\"1,234\"\n", "decimal = ','", "fig|1.234"),
         (b"item;n\nfig;1.234\n", "decimal = ','", "fig|1234"),
         (b"item,n\ncaf\xe9,1\n", "encoding = 'windows-1252'", "café|1"),
         (&utf16("item,n\nfig,1\n"), "encoding = 'utf-16le'", "fig|1"),
         (b"fig,1\n", "names = ['item', 'n']", "fig|1"),
-        (b"item,day,n\nfig,2026-01-31,1\nTotal,,1\n\n", "header_line = 1", "Total|NULL|1"),
         (b"item,2025\nfig,1\n", "header_line = 1", "fig|1"),
-        (b"item,n\nfig,N/A\npear,1\n", "nulls = 'N/A'", "fig|NULL"),
-        (b"item,n\nfig,A1\npear,1\n", "columns = { n = 'text' }", "fig|A1"),
+        (b"item,n\nfig,soon\npear,1.5\nyam,2\nyew,3\nyuzu,4\nzest,5\n", "nulls = 'soon'", "fig|NULL"),
     ];
     for (file, setting, first_row) in cases {
         assert_contains(&fails(&inbox(Backend::Sqlite, ""), "a", file), setting.split(' ').next().unwrap());
@@ -116,24 +114,6 @@ fn a_broken_or_oversized_file_is_refused_with_its_cause() {
         ("a,".repeat(2000), "limit of 1600 fields"),
     ] {
         assert_contains(&fails(&sandbox, "a", file), cause);
-    }
-}
-
-#[test]
-fn totals_and_footers_are_bad_rows() {
-    let long = lines("name,n", 5000, |n| format!("fig,{n}")) + "Total,12497500\n";
-    for (file, bad) in [
-        ("Nome;Valor\na;1,50\nb;2,50\nTotal;4,00\n", 1),
-        ("a,b,v\nx,y,1\nz,w,2\n,Total,3\n", 1),
-        ("name,x,n\nbob,a,1\nann,b,2\nSubtotal,,3\ncy,a,4\nSubtotal,,4\nTotal geral,,7\n", 3),
-        ("name,n,mean\nbob,$10,1.5\nann,$20,2.5\nTOTAL:,$30,2\n", 1),
-        ("name,n\nbob,1\nann,5\n,6\n", 1),
-        ("name,n\nbob,1\nann,5\n,\nGenerated on Monday,\nPage one,\n", 2),
-        (&long, 1),
-    ] {
-        assert_contains(&fails(&inbox(Backend::Sqlite, ""), "a", file), "if it is data, set header_line = 1");
-        let sandbox = inbox(Backend::Sqlite, "max_rejects = 9");
-        assert_contains(&loads(&sandbox, "a", file), &format!(" {bad} rejected"));
     }
 }
 

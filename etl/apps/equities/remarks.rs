@@ -56,9 +56,5 @@ pub fn say(context: &Context, remarks: &[SymbolRemark], findings_table: &TableNa
 
 /// The first few of `items`, and how many more there are.
 pub fn list(items: &[String]) -> String {
-    const NAMED: usize = 12;
-    match items.len().checked_sub(NAMED) {
-        Some(more @ 1..) => format!("{} and {} more", items[..NAMED].join(", "), text::number(more)),
-        _ => items.join(", "),
-    }
+    text::first_of(items, 12)
 }

@@ -242,8 +242,9 @@ impl Store<'_> {
             let overlaps = |new: &SeriesFinding| Some(new.first) <= date_in(&to) && date_in(&from) <= Some(new.last);
             unsaid.retain(|new| kind.as_text() != Some(new.kind.name()) || !overlaps(new));
         }
+        // A rescaling shows only on the day when it happens, so its finding stays.
         for (table, date) in [(events, "date"), (findings, "last_date")] {
-            let delete = format!("DELETE FROM {table} WHERE symbol = $1 AND {date} >= $2");
+            let delete = format!("DELETE FROM {table} WHERE symbol = $1 AND {date} >= $2 AND kind <> 'rescaled'");
             self.database.execute(&delete, &[symbol.into(), first.into()]).await?;
         }
         Ok(())

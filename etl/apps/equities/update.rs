@@ -14,7 +14,7 @@ use chrono::NaiveDate;
 use futures_util::StreamExt;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::check::{NOTABLE_MOVE, check};
+use super::check::{NOTABLE_MOVE, check, rescaling};
 use super::store::{FINDINGS, HistoryRead, KnownSymbol, Store, StoredCounts, SymbolUpdate};
 use super::{Bar, MarketEvent, Provider, ProviderError, Quotes, remarks, rotation};
 use crate::base::http::Fetcher;
@@ -149,7 +149,8 @@ impl BarsUpdate {
         }
         let from = known.history_from.into_iter().chain(known.first_date).fold(start, NaiveDate::min);
         let mut quotes = self.provider.quotes(fetcher, symbol, from).await?;
-        let findings = check(&mut quotes);
+        let mut findings = check(&mut quotes);
+        findings.extend(rescaling(&known.recent, &quotes));
         if !quotes.bars.is_empty() {
             let next_read = rotation::next_turn(symbol, &quotes, known.next_read, self.run_date);
             let is_refresh = !known.recent.is_empty() || known.last_read.is_some();

@@ -9,7 +9,7 @@ use crate::base::time::{DateOrder, WrittenTime, is_too_fine, iso_date};
 use crate::data::cell::Cell;
 
 /// What follows a number that is rounded to thousands or more, or that is a credit or a debit.
-const SUFFIXES: [&str; 10] = ["k", "m", "b", "t", "bn", "mn", "mi", "mil", "cr", "dr"];
+const SUFFIXES: [&str; 12] = ["k", "m", "b", "t", "bn", "mn", "mi", "mil", "c", "d", "cr", "dr"];
 
 /// The cells of one broad kind.
 #[derive(Clone, Default)]
@@ -112,7 +112,7 @@ impl Profile {
                     false => self.add_word(text),
                 }
             }
-            Cell::Boolean(_) => Some(Kind::Boolean),
+            Cell::Boolean(_) => Some(CellKind::Boolean),
             Cell::Bytes(_) => {
                 self.binaries += 1;
                 None
@@ -125,7 +125,7 @@ impl Profile {
                     needs.fraction |= matches!(cell, Cell::Float(_));
                     needs.precision |= matches!(cell, Cell::Integer(n) if n.unsigned_abs() >= 1 << 53);
                 }
-                Some(Kind::Number)
+                Some(CellKind::Number)
             }
             Cell::Decimal(digits) => {
                 let number = Number::read(digits, DecimalMark::Point, scratch);
@@ -136,27 +136,27 @@ impl Profile {
                         None => needs.fraction = true,
                     }
                 }
-                Some(Kind::Number)
+                Some(CellKind::Number)
             }
             Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_) => {
                 self.date_signs.clock |= !matches!(cell, Cell::Date(_));
                 self.date_signs.zone |= matches!(cell, Cell::Instant(_));
-                Some(Kind::Time)
+                Some(CellKind::Time)
             }
         };
         self.filled += 1;
         let tally = match tally {
-            Some(Kind::Word) => &mut self.words,
-            Some(Kind::Boolean) => &mut self.booleans,
-            Some(Kind::Number) => &mut self.numbers,
-            Some(Kind::Time) => &mut self.times,
+            Some(CellKind::Word) => &mut self.words,
+            Some(CellKind::Boolean) => &mut self.booleans,
+            Some(CellKind::Number) => &mut self.numbers,
+            Some(CellKind::Time) => &mut self.times,
             None => return,
         };
         tally.count += 1;
         tally.first.get_or_insert_with(|| (self.filled, cell.to_string().chars().take(200).collect()));
     }
 
-    fn add_untyped(&mut self, text: &str, options: &ParseOptions, scratch: &mut String) -> Option<Kind> {
+    fn add_untyped(&mut self, text: &str, options: &ParseOptions, scratch: &mut String) -> Option<CellKind> {
         let is_formatted = self.add_formatted(text, options);
         // The common numbers, quickly. With three places, the point could be grouping thousands.
         if let Some((digits, places @ (0..=2 | 4..))) = number::simple(text, Some(DecimalMark::Point)) {
@@ -165,20 +165,20 @@ impl Profile {
             signs.has_bare |= digits != 0;
             signs.has_whole[usize::from(digits.abs() > 999)] |= places == 0 && digits != 0;
             vote(&mut signs.votes, [true, places == 0]);
-            Some(Kind::Number)
+            Some(CellKind::Number)
         } else if means_no_value(text) {
             self.add_no_value()
         } else if iso_date(text).is_some() {
-            Some(Kind::Time)
+            Some(CellKind::Time)
         } else if text.parse::<Ipv4Addr>().is_ok() {
             let could_be_number = Number::read(text, DecimalMark::Comma, scratch).is_some();
-            if could_be_number { self.add_numeric_word() } else { Some(Kind::Word) }
+            if could_be_number { self.add_numeric_word() } else { Some(CellKind::Word) }
         } else if self.add_number(text, scratch) {
-            Some(Kind::Number)
+            Some(CellKind::Number)
         } else if is_formatted || self.add_time(text) {
-            Some(Kind::Time)
+            Some(CellKind::Time)
         } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
-            Some(Kind::Boolean)
+            Some(CellKind::Boolean)
         } else if number::infinity(text).is_some() {
             self.number_signs.needs.iter_mut().for_each(|needs| needs.fraction = true);
             self.add_numeric_word()
@@ -188,19 +188,19 @@ impl Profile {
         }
     }
 
-    fn add_no_value(&mut self) -> Option<Kind> {
+    fn add_no_value(&mut self) -> Option<CellKind> {
         self.no_values += 1;
         None
     }
 
-    fn add_numeric_word(&mut self) -> Option<Kind> {
+    fn add_numeric_word(&mut self) -> Option<CellKind> {
         self.numeric_words += 1;
         None
     }
 
-    fn add_word(&mut self, text: &str) -> Option<Kind> {
+    fn add_word(&mut self, text: &str) -> Option<CellKind> {
         self.date_signs.too_fine = self.date_signs.too_fine || is_too_fine(text);
-        Some(Kind::Word)
+        Some(CellKind::Word)
     }
 
     fn add_number(&mut self, text: &str, scratch: &mut String) -> bool {
@@ -291,12 +291,17 @@ impl Profile {
         self.number_signs.has_bare
     }
 
+    /// Whether every date is written as `20-11-14` is, which is also how some codes are.
+    pub fn has_only_dashed_pairs(&self) -> bool {
+        self.date_signs.has_short_year && self.date_signs.dashed == self.times.count
+    }
+
     pub fn has_short_years(&self) -> bool {
         self.date_signs.has_short_year
     }
 }
 
-enum Kind {
+enum CellKind {
     Word,
     Boolean,
     Number,

@@ -3,15 +3,11 @@
 //! A label alone proves nothing, as a company may be called Total. The row must also add up the rows above it, leave
 //! out what they all have, or have words where they have numbers or dates. A last row that is only cut short is data.
 
+use super::labels::{Label, says_there_is_none};
+use super::sample::{SampledTable, is_rule};
 use super::split::Row;
 use super::totals::Sums;
 use crate::data::types::Shape;
-
-const TOTAL_WORDS: &str = "total totals totale totales totais totaal totaux totalt totali sum soma suma somme summe summa \
-    gesamt gesamtsumme gesamtbetrag subtotal subtotals sub-total sous-total zwischensumme";
-/// Words for other figures that close a table.
-const SUMMARY_WORDS: &str =
-    "average mean median count balance saldo solde kontostand endsaldo média media promedio moyenne mittelwert";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowKind {
@@ -26,12 +22,19 @@ pub enum RowKind {
     NoteIfLast,
 }
 
+#[derive(Default)]
 pub struct FooterDetector {
-    pub sums: Sums,
-    /// As in `Table`.
+    sums: Sums,
+    /// As in `SampledTable`.
     shapes: Vec<Shape>,
     required: usize,
     width: usize,
+    /// No row of the sample that is like the others starts with a letter.
+    starts_with_digits: bool,
+    /// The table is a report, whose groups of rows have captions or subtotals.
+    has_groups: bool,
+    /// The line of a first row that adds up those below it.
+    leading_total: Option<u64>,
     /// The rows of data that came after a blank one.
     spaced: u64,
     has_sum_formulas: bool,
@@ -39,28 +42,56 @@ pub struct FooterDetector {
     is_in_footer: bool,
     /// A row labelled as a total has been taken for data, so the next such row is of its kind.
     has_data_called_total: bool,
-    has_headings: bool,
 }
 
 impl FooterDetector {
-    pub fn new(shapes: Vec<Shape>, required: usize, width: usize) -> Self {
-        Self {
-            sums: Sums::default(),
-            shapes,
+    /// For rows of `width` fields, of which `required` must be there. `is_whole` says that `table` has all the rows.
+    pub fn new(table: &SampledTable<'_>, required: usize, width: usize, is_whole: bool) -> Self {
+        let first_column = || table.rows().filter(|row| Some(&row.shapes[0]) == table.shapes.first());
+        let mut detector = Self {
+            shapes: table.shapes.clone(),
+            starts_with_digits: matches!(table.shapes.first(), Some(Shape::Number | Shape::Time))
+                && !first_column().any(|row| row.row.get(0).starts_with(char::is_alphabetic)),
             required,
             width,
-            spaced: 0,
-            has_sum_formulas: false,
-            is_in_footer: false,
-            has_data_called_total: false,
-            has_headings: false,
+            ..Self::default()
+        };
+        if is_whole && table.rows().any(|row| Label::may_be_in(&row.row)) {
+            detector.find_groups(table);
+        }
+        detector
+    }
+
+    /// In a short table, two totals that each add up the rows above them are subtotals, and so is one that repeats a
+    /// caption. A long table with rows called Total is statistics, in which they are data.
+    fn find_groups(&mut self, table: &SampledTable<'_>) {
+        let (mut sums, mut captions, mut subtotals) = (Sums::default(), Vec::new(), 0);
+        let is_total = |row: &Row| Label::of(row) > Some(Label::Summary);
+        for sampled in table.rows() {
+            let row = &sampled.row;
+            if is_total(row) && sums.compare(row).adds_up {
+                let repeats_caption = captions.iter().any(|caption| row.raw().contains(caption));
+                subtotals += if repeats_caption { 2 } else { 1 };
+                sums.begin_group();
+            } else if let [caption] = sampled.cells().take(2).collect::<Vec<_>>()[..] {
+                captions.push(caption);
+            } else {
+                sums.add(row, self.required);
+            }
+        }
+        self.has_groups = subtotals > 1;
+        if let Some(first) = table.rows().next().filter(|first| Label::of(&first.row) >= Some(Label::BareTotal)) {
+            let mut below = Sums::default();
+            table.rows().skip(1).for_each(|row| below.add(&row.row, self.required));
+            self.leading_total = below.compare(&first.row).adds_up.then_some(first.row.line);
         }
     }
 
     /// Takes the verdict on a row.
     #[inline]
     pub fn add(&mut self, row: &Row, kind: RowKind) {
-        self.is_in_footer = !matches!(kind, RowKind::Data | RowKind::CalledTotal | RowKind::Heading);
+        self.is_in_footer = !matches!(kind, RowKind::Data | RowKind::CalledTotal | RowKind::Heading)
+            && self.leading_total != Some(row.line);
         match kind {
             RowKind::Data | RowKind::CalledTotal => {
                 self.spaced += u64::from(row.follows_blank && self.sums.rows > 0);
@@ -68,70 +99,63 @@ impl FooterDetector {
                 self.has_data_called_total |= kind == RowKind::CalledTotal;
                 self.sums.add(row, self.required);
             }
-            RowKind::Totals | RowKind::Heading => {
-                self.has_headings |= kind == RowKind::Heading;
-                self.sums.begin_group();
-            }
+            RowKind::Totals | RowKind::Heading => self.sums.begin_group(),
             RowKind::TotalsIfLast | RowKind::NoteIfLast => {}
         }
     }
 
     #[inline]
     pub fn classify(&self, row: &Row) -> RowKind {
-        let first = row.get(0);
-        let is_whole =
-            !first.is_empty() && !row.get(self.required.saturating_sub(1)).is_empty() && row.len() <= self.width + 1;
-        let is_plain =
-            is_whole && !(row.follows_blank || self.is_in_footer || row.has_sum_formula || may_be_label(first));
-        if is_plain { RowKind::Data } else { self.classify_closely(row) }
+        let is_whole = !row.get(0).is_empty()
+            && !row.get(self.required.saturating_sub(1)).is_empty()
+            && row.len() <= self.width + 1;
+        if is_whole && !self.stands_out(row) { RowKind::Data } else { self.classify_closely(row) }
+    }
+
+    #[inline]
+    fn stands_out(&self, row: &Row) -> bool {
+        let starts_with_letter = || row.get(0).as_bytes().first().is_some_and(u8::is_ascii_alphabetic);
+        row.follows_blank
+            || self.is_in_footer
+            || row.has_sum_formula
+            || (self.starts_with_digits && starts_with_letter())
+            || Label::may_be_in(row)
     }
 
     fn classify_closely(&self, row: &Row) -> RowKind {
         let mut cells = row.iter().enumerate().filter(|(_, text)| !text.is_empty());
         let Some((column, first)) = cells.next() else { return RowKind::Data };
         let is_alone = cells.next().is_none() && self.width > 1;
-        let is_apart = (row.follows_blank && self.spaced * 2 < self.sums.rows.max(1)) || self.is_in_footer;
         let is_misshapen = row.len() < self.required || row.filled() > self.width;
         let has_gap = self.sums.has_gap(row);
-        if !(is_alone
-            || is_apart
-            || is_misshapen
-            || has_gap
-            || row.has_sum_formula
-            || may_be_label(first)
-            || self.has_headings)
-        {
+        if !(is_alone || is_misshapen || has_gap || self.stands_out(row)) {
             return RowKind::Data;
         }
         let is_word = Shape::of(first) == Shape::Word;
-        let is_misplaced =
-            is_word && self.shapes.get(column).is_some_and(|shape| matches!(shape, Shape::Number | Shape::Time));
-        if is_word
-            && ((is_alone && first.ends_with(':'))
-                || (first.starts_with('#') && (is_misshapen || (is_alone && is_misplaced))))
-        {
+        let is_misplaced = is_word && matches!(self.shapes.get(column), Some(Shape::Number | Shape::Time));
+        let is_caption = is_alone && (first.ends_with(':') || self.has_groups);
+        let is_comment = first.starts_with('#') && (is_misshapen || (is_alone && is_misplaced));
+        if (is_word && (is_caption || is_comment)) || (is_misshapen && is_rule(row)) {
             return RowKind::Heading;
         }
-        let totals = self.classify_totals(row, first, has_gap, is_misplaced);
+        let totals = self.classify_totals(row, has_gap, is_misplaced);
         if totals != RowKind::Data {
             return totals;
         }
+        let is_apart = (row.follows_blank && self.spaced * 2 < self.sums.rows.max(1)) || self.is_in_footer;
         // Words that are cut off are few, and are no sentence.
         let words = first.split_whitespace().count();
         let is_prose = first.ends_with(':')
             || first.contains(": ")
             || first.starts_with(['(', '*', '©', '['])
-            || (is_alone && words > 4);
+            || (is_alone && (words > 4 || (self.sums.rows == 0 && says_there_is_none(first))));
         let may_be_cut_value = words < 2 && first.starts_with(|c: char| c.is_ascii_digit());
         let is_unlike_data = is_misshapen || (is_alone && (has_gap || self.sums.rows == 0));
         let is_note = match is_word {
+            _ if self.is_in_footer && (is_misshapen || has_gap) => true,
             true if is_misplaced && !may_be_cut_value => is_unlike_data || is_apart,
-            true => {
-                is_unlike_data
-                    && (is_apart || is_prose)
-                    && (is_alone || is_prose || self.is_in_footer || !self.begins_like_data(row))
-            }
-            false => self.is_in_footer && is_misshapen,
+            true => is_unlike_data && (is_prose || (is_apart && (is_alone || !self.begins_like_data(row)))),
+            false => false,
         };
         if is_note { RowKind::NoteIfLast } else { RowKind::Data }
     }
@@ -140,64 +164,38 @@ impl FooterDetector {
         row.iter().zip(&self.shapes).all(|(text, column)| !column.is_typed() || Shape::of(text) != Shape::Word)
     }
 
-    fn classify_totals(&self, row: &Row, first: &str, has_gap: bool, is_misplaced: bool) -> RowKind {
-        let words: Vec<String> =
-            first.split([' ', ':']).filter(|word| !word.is_empty()).take(6).map(str::to_lowercase).collect();
-        let is_among = |list: &str, word: &String| list.split_ascii_whitespace().any(|known| known == word);
-        let total_words = words.iter().filter(|word| is_among(TOTAL_WORDS, word) || *word == "grand").count();
-        let is_labelled = words.iter().any(|word| is_among(TOTAL_WORDS, word));
-        let is_bare = is_labelled && total_words == words.len();
+    fn classify_totals(&self, row: &Row, has_gap: bool, is_misplaced: bool) -> RowKind {
+        let label = Label::of(row).filter(|_| self.width > 1);
         let has_new_formula = row.has_sum_formula && !self.has_sum_formulas;
-        if self.sums.rows == 0 || self.width < 2 {
-            return if is_bare && self.width > 1 { RowKind::CalledTotal } else { RowKind::Data };
-        } else if !is_labelled && !has_gap && !has_new_formula && !is_misplaced {
+        let lacks_first_cell = has_gap && row.get(0).is_empty();
+        if self.leading_total == Some(row.line) {
+            return RowKind::Totals;
+        } else if label.is_none() && !(has_new_formula || is_misplaced || lacks_first_cell) {
             return RowKind::Data;
         }
-        let comparison = self.sums.compare(row);
-        if is_labelled {
-            let is_subtotal =
-                words.iter().any(|word| is_among(TOTAL_WORDS, word) && word.starts_with(['s', 'z']) && word.len() > 7);
-            return match comparison.adds_up {
-                _ if is_misplaced && (is_bare || comparison.adds_up) => RowKind::Totals,
-                true if has_gap || is_subtotal || self.has_headings => RowKind::Totals,
-                _ if self.has_data_called_total && is_bare => RowKind::CalledTotal,
-                true => RowKind::TotalsIfLast,
-                false if is_misplaced || (has_gap && (is_bare || self.is_in_footer)) => RowKind::TotalsIfLast,
-                false if is_bare => RowKind::CalledTotal,
-                false => RowKind::Data,
-            };
+        let figures = self.sums.compare(row);
+        let is_plainly_total = label >= Some(Label::BareTotal);
+        match label {
+            None if figures.adds_up
+                && self.sums.rows > 1
+                && (has_new_formula || is_misplaced || figures.stand_alone) =>
+            {
+                RowKind::TotalsIfLast
+            }
+            Some(Label::Summary) if has_gap || is_misplaced || figures.are_all_sums_or_means => RowKind::TotalsIfLast,
+            None | Some(Label::Summary) => RowKind::Data,
+            Some(_) if is_misplaced && (is_plainly_total || figures.adds_up) => RowKind::Totals,
+            Some(label) if figures.adds_up && (has_gap || self.has_groups || label == Label::Subtotal) => {
+                RowKind::Totals
+            }
+            Some(_) if is_plainly_total && self.has_data_called_total => RowKind::CalledTotal,
+            Some(_) if figures.adds_up || is_misplaced || self.is_in_footer => RowKind::TotalsIfLast,
+            // The total of one row is that row again, and the total of none is zero.
+            Some(label) if is_plainly_total && (has_gap || figures.are_trivial || label == Label::TotalOf) => {
+                RowKind::TotalsIfLast
+            }
+            Some(_) if is_plainly_total => RowKind::CalledTotal,
+            Some(_) => RowKind::Data,
         }
-        let is_summary = words.iter().any(|word| is_among(SUMMARY_WORDS, word)) && (has_gap || is_misplaced);
-        let is_sum = comparison.adds_up
-            && (has_new_formula || is_misplaced || (comparison.has_only_sums && row.get(0).is_empty()));
-        if is_summary || is_sum { RowKind::TotalsIfLast } else { RowKind::Data }
-    }
-}
-
-/// Whether `text` starts or ends as a word for a total or a summary does, or as a comment.
-#[inline]
-fn may_be_label(text: &str) -> bool {
-    let lower = |bytes: &[u8; 3]| bytes.map(|byte| byte | 0x20);
-    let (Some(start), Some(end)) = (text.as_bytes().first_chunk().map(lower), text.as_bytes().last_chunk().map(lower))
-    else {
-        return false;
-    };
-    matches!(
-        &start,
-        b"tot" | b"gra" | b"sum" | b"som" | b"sou" | b"sub" | b"ges" | b"zwi" | b"ave" | b"mea" | [b'#', ..]
-    ) || end == *b"tal"
-}
-
-/// The count in a note such as `(3 rows)` or `Total records: 3`.
-pub fn stated_count(note: &Row) -> Option<u64> {
-    let text = note.iter().collect::<Vec<_>>().join(" ").to_lowercase();
-    let words: Vec<&str> = text.split([' ', '(', ')', ':']).filter(|word| !word.is_empty()).collect();
-    let is_filler =
-        |word: &&str| matches!(*word, "total" | "number" | "of" | "count" | "affected" | "selected." | "exported");
-    match words.into_iter().filter(|word| !is_filler(word)).collect::<Vec<_>>()[..] {
-        [count, "row" | "rows" | "record" | "records"] | ["row" | "rows" | "record" | "records", count] => {
-            count.parse().ok()
-        }
-        _ => None,
     }
 }

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 
 use super::Csv;
-use super::footer::{self, FooterDetector, RowKind};
-use super::layout::Layout;
+use super::footer::RowKind;
+use super::labels;
+use super::layout::FileLayout;
 use super::split::{Row, Rows, Separator, SplitError};
 use crate::base::{StepError, text};
 use crate::data::cell::Cell;
 use crate::data::types::Shape;
 use crate::formats::error::{Result, quote, unreadable};
-use crate::formats::{Records, Remark};
+use crate::formats::{ReadingRemark, Records};
 
 /// A longer run of rows that are unlike data is no footer, and is not held in memory.
 const MAX_FOOTER_ROWS: usize = 100;
@@ -22,15 +23,14 @@ pub struct Grid<R> {
     row: Row,
     /// Rows that were read to see whether a footer had begun, and that turned out to be data.
     held: VecDeque<Row>,
-    layout: Layout,
+    layout: FileLayout,
     keeps_totals: bool,
-    footers: FooterDetector,
     set_aside: Lines,
     /// Those of them that have several cells, and a number or a date among those, but are no totals.
     set_aside_like_data: Lines,
     called_total: Lines,
     stated_count: Option<u64>,
-    remark: Option<Remark>,
+    remark: Option<ReadingRemark>,
 }
 
 /// Some of a file's rows, as a message names them.
@@ -61,14 +61,19 @@ impl Lines {
 }
 
 impl<R: Rows + 'static> Grid<R> {
-    pub fn open(name: &str, rows: R, layout: Layout, settings: &Csv, remark: Option<Remark>) -> Box<dyn Records> {
+    pub fn open(
+        name: &str,
+        rows: R,
+        layout: FileLayout,
+        settings: &Csv,
+        remark: Option<ReadingRemark>,
+    ) -> Box<dyn Records> {
         Box::new(Self {
             name: name.to_owned(),
             rows,
             row: Row::default(),
             held: VecDeque::new(),
             keeps_totals: settings.keeps_totals,
-            footers: FooterDetector::new(layout.shapes.clone(), layout.required, layout.header.names.len()),
             layout,
             set_aside: Lines::default(),
             set_aside_like_data: Lines::default(),
@@ -104,13 +109,13 @@ impl<R: Rows + 'static> Grid<R> {
 
     #[inline]
     fn classify(&mut self) -> RowKind {
-        let kind = match self.footers.classify(&self.row) {
+        let kind = match self.layout.footers.classify(&self.row) {
             RowKind::Data => RowKind::Data,
-            _ if !self.keeps_totals || self.flaw().is_some() => self.footers.classify(&self.row),
+            _ if !self.keeps_totals || self.flaw().is_some() => self.layout.footers.classify(&self.row),
             RowKind::Totals | RowKind::TotalsIfLast | RowKind::CalledTotal => RowKind::CalledTotal,
             RowKind::Heading | RowKind::NoteIfLast => RowKind::Data,
         };
-        self.footers.add(&self.row, kind);
+        self.layout.footers.add(&self.row, kind);
         kind
     }
 
@@ -137,7 +142,9 @@ impl<R: Rows + 'static> Grid<R> {
                 _ => {
                     let is_called_total = matches!(kind, RowKind::TotalsIfLast | RowKind::CalledTotal);
                     if matches!(kind, RowKind::TotalsIfLast | RowKind::NoteIfLast) {
-                        self.footers.add(&row, if is_called_total { RowKind::CalledTotal } else { RowKind::Data });
+                        self.layout
+                            .footers
+                            .add(&row, if is_called_total { RowKind::CalledTotal } else { RowKind::Data });
                     }
                     if is_called_total {
                         self.called_total.add(&row);
@@ -151,7 +158,7 @@ impl<R: Rows + 'static> Grid<R> {
 
     fn set_footer_aside(&mut self, row: &Row, kind: RowKind) {
         self.set_aside.add(row);
-        self.stated_count = self.stated_count.or(footer::stated_count(row));
+        self.stated_count = self.stated_count.or(labels::stated_count(row));
         let cells = || row.iter().filter(|text| !text.is_empty());
         if kind == RowKind::NoteIfLast && cells().count() > 2 && cells().any(|text| Shape::of(text).is_typed()) {
             self.set_aside_like_data.add(row);
@@ -241,13 +248,14 @@ impl<R: Rows + 'static> Records for Grid<R> {
         self.stated_count
     }
 
-    fn remarks(&self) -> Vec<Remark> {
-        let Layout { header, titles, required, .. } = &self.layout;
+    fn remarks(&self) -> Vec<ReadingRemark> {
+        let FileLayout { header, titles, required, .. } = &self.layout;
         let (name, line) = (&self.name, header.first_line);
         let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let named = header.rows.last().map_or(0, Row::filled).min(named);
         let is_of_a_table = self.set_aside_like_data.count > 1;
         let notes = [
+            ("assumed", self.layout.is_header_assumed.then(|| format!("took line {line} for the header"))),
             ("title", (*titles > 0).then(|| format!("skipped the title above line {line}"))),
             (
                 "header",
@@ -267,9 +275,10 @@ impl<R: Rows + 'static> Records for Grid<R> {
             ),
             ("total", self.called_total.named().map(|lines| format!("loaded {lines} as data, not as totals"))),
         ];
-        let notes =
-            notes.into_iter().filter_map(|(topic, words)| Some(Remark::note(topic, format!("{name}: {}", words?))));
-        let warning = self.set_aside_like_data.named().filter(|_| is_of_a_table).map(|lines| Remark {
+        let notes = notes
+            .into_iter()
+            .filter_map(|(topic, words)| Some(ReadingRemark::note(topic, format!("{name}: {}", words?))));
+        let warning = self.set_aside_like_data.named().filter(|_| is_of_a_table).map(|lines| ReadingRemark {
             topic: "second table",
             words: format!(
                 "{name}: set aside {lines} below the table, which may be another; if so, save that as a file of its own"

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Csv;
-use super::sample::{SampledRow, Table};
+use super::sample::{SampledRow, SampledTable, is_rule};
 use super::split::Row;
 use crate::data::types::Shape;
 use crate::formats::error::{Result, quote, refuse};
@@ -29,7 +29,13 @@ impl Header {
     }
 
     /// `table` has `rows[last]` for its header, which may go on in the rows above that.
-    pub fn find(name: &str, rows: &[SampledRow], last: usize, table: &Table<'_>, settings: &Csv) -> Result<Self> {
+    pub fn find(
+        name: &str,
+        rows: &[SampledRow],
+        last: usize,
+        table: &SampledTable<'_>,
+        settings: &Csv,
+    ) -> Result<Self> {
         if settings.names.is_some() {
             return Ok(Self::absent(settings));
         }
@@ -43,11 +49,18 @@ impl Header {
                 if last > 0 { "only " } else { "" }
             );
         }
+        if let Some(row) = first_value_under_facts(rows, last).filter(|_| !is_given) {
+            let line = row.row.line;
+            refuse!(
+                "{name} has a list of facts, and from line {line} on rows with no header; list the columns in `names` and set header_line = {line}"
+            );
+        }
         let first = if is_given { 0 } else { first_row(name, rows, last, table)? };
+        let last = last + usize::from(!is_given && first == last && repeats_first_name(&rows[last..]));
         let mut names = joined(&rows[first..=last], table);
         let mut end = last;
         match rows.get(last + 1) {
-            Some(below) if below.is_rule() => end += 1,
+            Some(below) if is_rule(&below.row) => end += 1,
             // pandas writes the name of the row labels in a row of its own.
             Some(below)
                 if first < last
@@ -65,8 +78,31 @@ impl Header {
     }
 }
 
+/// In two columns of facts such as `Unit,%` that run straight into the figures, the first of those.
+fn first_value_under_facts(rows: &[SampledRow], header: usize) -> Option<&SampledRow> {
+    let is_figure = |row: &SampledRow| {
+        row.shapes.get(1) == Some(&Shape::Number) && row.row.get(0).starts_with(|c: char| c.is_ascii_digit())
+    };
+    let (facts, figures) = rows.split_at(rows.iter().position(is_figure)?);
+    let has_own_header = header + 1 >= facts.len() && rows[header].filled == 2;
+    let is_fact = |row: &&SampledRow| row.shapes[0] == Shape::Word && row.shapes.get(1) == Some(&Shape::Word);
+    let is_list = rows.iter().all(|row| row.row.len() == 2) && facts.iter().filter(is_fact).count() > 2;
+    (is_list && !has_own_header && figures.iter().all(|row| is_figure(row) || row.filled == 1)).then(|| &figures[0])
+}
+
+/// Whether the second row has the first one's first cell and no later row has, as when a merged cell is saved in both.
+fn repeats_first_name(rows: &[SampledRow]) -> bool {
+    let [header, second, body @ ..] = rows else { return false };
+    let has_name = |row: &SampledRow| row.row.get(0) == header.row.get(0);
+    header.shapes[0] == Shape::Word
+        && has_name(second)
+        && second.row.raw() != header.row.raw()
+        && !body.is_empty()
+        && !body.iter().any(has_name)
+}
+
 /// A header of words over columns of words shows no sign of being one. It is data if its words come again below it.
-fn recurs_in_its_column(table: &Table<'_>) -> bool {
+fn recurs_in_its_column(table: &SampledTable<'_>) -> bool {
     let header = &table.header.row;
     let is_other_row = |row: &&SampledRow| {
         !row.row
@@ -82,13 +118,13 @@ fn recurs_in_its_column(table: &Table<'_>) -> bool {
 }
 
 /// Where a header starts whose last row is `rows[last]`.
-fn first_row(name: &str, rows: &[SampledRow], last: usize, table: &Table<'_>) -> Result<usize> {
+fn first_row(name: &str, rows: &[SampledRow], last: usize, table: &SampledTable<'_>) -> Result<usize> {
     let may_join = |above: usize| {
         let row = &rows[above];
         let is_aligned = !rows[above + 1].row.follows_blank
             && row.row.len() >= table.header.filled
             && row.filled <= table.header.row.len();
-        is_aligned && row.filled > 1 && !row.row.get(0).ends_with(':') && !row.is_rule()
+        is_aligned && row.filled > 1 && !row.row.get(0).ends_with(':') && !is_rule(&row.row)
     };
     let mut first = last;
     while first > 0 && last - first + 1 < MAX_ROWS && may_join(first - 1) {
@@ -138,7 +174,7 @@ fn is_row_of_units(row: &SampledRow) -> bool {
 }
 
 /// The first column, which may hold row labels, and an empty one need no name.
-fn are_distinct_and_complete(names: &[String], table: &Table<'_>) -> bool {
+fn are_distinct_and_complete(names: &[String], table: &SampledTable<'_>) -> bool {
     let mut seen = HashSet::new();
     names.iter().enumerate().all(|(column, name)| match name.is_empty() {
         true => column == 0 || table.shapes.get(column).is_none_or(|shape| *shape == Shape::Empty),
@@ -147,7 +183,7 @@ fn are_distinct_and_complete(names: &[String], table: &Table<'_>) -> bool {
 }
 
 /// An upper row's name stands over the columns to its right too, as in a merged cell.
-fn joined(rows: &[SampledRow], table: &Table<'_>) -> Vec<String> {
+fn joined(rows: &[SampledRow], table: &SampledTable<'_>) -> Vec<String> {
     let mut spanning = vec![""; rows.len()];
     let name_of = |column: usize| {
         let has_own_name = rows.iter().any(|row| !row.row.get(column).trim().is_empty());
@@ -159,7 +195,9 @@ fn joined(rows: &[SampledRow], table: &Table<'_>) -> Vec<String> {
             }
             is_group_new |= !text.is_empty();
         }
-        spanning.iter().copied().filter(|text| !text.is_empty()).collect::<Vec<_>>().join(" ")
+        let mut parts: Vec<&str> = spanning.iter().copied().filter(|text| !text.is_empty()).collect();
+        parts.dedup();
+        parts.join(" ")
     };
     (0..table.header.row.len()).map(name_of).collect()
 }

@@ -3,8 +3,9 @@
 //! The work is bounded by the sample and by the number of readings tried, whatever the file holds.
 
 use super::Csv;
+use super::footer::FooterDetector;
 use super::header::Header;
-use super::sample::{SampledRow, Table};
+use super::sample::{SampledRow, SampledTable, is_rule};
 use super::split::{Row, Rows, Separator, Splitter};
 use crate::data::types::Shape;
 use crate::formats::error::{Result, quote, refuse};
@@ -17,19 +18,21 @@ const MAX_CANDIDATES: usize = 12;
 /// A block of so many rows above the header is a table of its own.
 const ROWS_OF_A_TABLE: usize = 4;
 
-pub struct Layout {
+pub struct FileLayout {
     /// `None` for a sheet.
     pub separator: Option<Separator>,
     pub header: Header,
     /// The number of rows above the header.
     pub titles: usize,
-    /// As in `Table`.
+    /// As in `SampledTable`.
     pub required: usize,
-    pub shapes: Vec<Shape>,
+    /// Nothing but its place shows that the header is one.
+    pub is_header_assumed: bool,
+    pub footers: FooterDetector,
 }
 
 /// One way to read a file.
-struct Reading {
+struct Interpretation {
     separator: Option<Separator>,
     rows: Vec<SampledRow>,
     /// The place in `rows` of the header's last row.
@@ -37,9 +40,9 @@ struct Reading {
     score: f64,
 }
 
-impl Reading {
+impl Interpretation {
     fn best(separator: Option<Separator>, rows: Vec<SampledRow>, settings: &Csv) -> Self {
-        let table_at = |header: usize| Table::new(&rows[header], &rows[header + 1..]);
+        let table_at = |header: usize| SampledTable::new(&rows[header], &rows[header + 1..]);
         let places = match settings.first_line() {
             _ if rows.is_empty() => Vec::new(),
             Some(_) => vec![(settings.header_rows.unwrap_or(1) - 1).min(rows.len() - 1)],
@@ -56,8 +59,8 @@ impl Reading {
         Self { separator, rows, header, score }
     }
 
-    fn table(&self) -> Option<Table<'_>> {
-        Some(Table::new(self.rows.get(self.header)?, &self.rows[self.header + 1..]))
+    fn table(&self) -> Option<SampledTable<'_>> {
+        Some(SampledTable::new(self.rows.get(self.header)?, &self.rows[self.header + 1..]))
     }
 
     fn is_evident_table(&self) -> bool {
@@ -79,15 +82,16 @@ impl Reading {
         traits(self).is_some() && traits(self) == traits(other)
     }
 
-    fn into_layout(self, name: &str, settings: &Csv) -> Result<Layout> {
+    fn into_layout(self, name: &str, settings: &Csv) -> Result<FileLayout> {
         let Some(table) = self.table() else {
             let header = Header::absent(settings);
-            return Ok(Layout {
+            return Ok(FileLayout {
                 separator: self.separator,
                 required: header.names.len(),
                 header,
                 titles: 0,
-                shapes: Vec::new(),
+                is_header_assumed: false,
+                footers: FooterDetector::default(),
             });
         };
         let header = Header::find(name, &self.rows, self.header, &table, settings)?;
@@ -101,7 +105,9 @@ impl Reading {
             );
         }
         let required = if settings.names.is_some() { header.names.len() } else { table.required };
-        Ok(Layout { separator: self.separator, header, titles, required, shapes: table.shapes })
+        let footers = FooterDetector::new(&table, required, header.names.len(), self.rows.len() < SAMPLE_ROWS);
+        let is_header_assumed = settings.first_line().is_none() && table.typed_columns() == 0;
+        Ok(FileLayout { separator: self.separator, header, titles, required, is_header_assumed, footers })
     }
 }
 
@@ -127,7 +133,7 @@ fn candidates(rows: &[SampledRow]) -> Vec<usize> {
 }
 
 /// Whether `titles` may be the rows above `table`, and not its own first ones.
-fn may_skip(table: &Table<'_>, titles: &[SampledRow]) -> bool {
+fn may_skip(table: &SampledTable<'_>, titles: &[SampledRow]) -> bool {
     let (header, above) = (table.header, &titles[titles.len() - 1]);
     // Below an earlier header and its rows, this is a row with odd values, or the header again.
     let is_names = |row: &SampledRow| !row.has_typed_cell() && !row.is_title() && row.row.len() == header.row.len();
@@ -143,7 +149,7 @@ fn may_skip(table: &Table<'_>, titles: &[SampledRow]) -> bool {
         1 => header.row.len() > 1 && !header.row.raw().contains(", "),
         fields => fields == header.row.len() && above.cells().count() * 2 <= header.cells().count(),
     };
-    header.row.follows_blank || above.is_title() || above.is_rule() || is_caption || table.is_evident()
+    header.row.follows_blank || above.is_title() || is_rule(&above.row) || is_caption || table.is_evident()
 }
 
 /// The header of the first table of three columns or more in `rows`.
@@ -151,7 +157,7 @@ fn first_table_in(rows: &[SampledRow]) -> Option<&SampledRow> {
     let blocks = rows.chunk_by(|above, row| !row.row.follows_blank && above.row.len() == row.row.len());
     let mut tables = blocks.filter(|block| block.len() >= ROWS_OF_A_TABLE).flat_map(|block| {
         let header = block.iter().position(|row| row.cells().count() > 2)?;
-        let table = Table::new(&block[header], &block[header + 1..]);
+        let table = SampledTable::new(&block[header], &block[header + 1..]);
         let full_rows = table.rows().filter(|row| row.cells().count() > 2).count();
         (table.is_evident() && full_rows + 1 >= ROWS_OF_A_TABLE).then_some(table.header)
     });
@@ -159,16 +165,17 @@ fn first_table_in(rows: &[SampledRow]) -> Option<&SampledRow> {
 }
 
 /// `head` is the start of the file.
-pub fn of_text(name: &str, head: &[u8], settings: &Csv) -> Result<Layout> {
+pub fn of_text(name: &str, head: &[u8], settings: &Csv) -> Result<FileLayout> {
     let announced = announced_delimiter(head);
     let from_line = settings.first_line().unwrap_or(1 + u64::from(announced.is_some()));
-    let read = |separator| Reading::best(Some(separator), sample(head, separator, from_line), settings);
+    let read = |separator| Interpretation::best(Some(separator), sample(head, separator, from_line), settings);
     if let Some(delimiter) = settings.delimiter.or(announced) {
         return read(Separator::Byte(delimiter)).into_layout(name, settings);
     }
     let occurs = |delimiter: &u8| memchr::memchr(*delimiter, head).is_some();
-    let mut readings: Vec<Reading> = DELIMITERS.into_iter().filter(occurs).map(Separator::Byte).map(read).collect();
-    let is_split = |reading: &Reading| reading.table().is_some_and(|table| table.header.row.len() > 1);
+    let mut readings: Vec<Interpretation> =
+        DELIMITERS.into_iter().filter(occurs).map(Separator::Byte).map(read).collect();
+    let is_split = |reading: &Interpretation| reading.table().is_some_and(|table| table.header.row.len() > 1);
     let has_clear_table = readings.iter().any(|reading| {
         reading.is_evident_table()
             || (is_split(reading) && reading.table().is_some_and(|table| table.is_rectangular() && reading.header == 0))
@@ -193,9 +200,15 @@ pub fn of_text(name: &str, head: &[u8], settings: &Csv) -> Result<Layout> {
     let mut best = readings.swap_remove(0);
     if best.table().is_some_and(|table| table.header.row.len() == 1 && table.typed_columns() == 0) {
         let aligned = read(Separator::Spaces);
-        let is_table =
-            |table: Table<'_>| table.is_rectangular() && table.rows().count() > 1 && table.typed_columns() > 1;
-        if aligned.header == 0 && aligned.table().is_some_and(is_table) {
+        // A first row that is one short is kept, so that the error says what the header lacks.
+        let is_table = |table: SampledTable<'_>| {
+            let body = &aligned.rows[aligned.header + 1..];
+            let is_regular = |row: &SampledRow| {
+                row.filled == body[0].filled && row.shapes.iter().filter(|shape| shape.is_typed()).count() > 1
+            };
+            body.len() > 1 && body.iter().all(is_regular) && table.header.filled + 1 >= body[0].filled
+        };
+        if aligned.table().is_some_and(is_table) {
             best = aligned;
         }
     }
@@ -203,9 +216,9 @@ pub fn of_text(name: &str, head: &[u8], settings: &Csv) -> Result<Layout> {
 }
 
 /// `rows` are the first of a sheet, from `header_line` on, all of one width.
-pub fn of_sheet(name: &str, rows: Vec<Row>, settings: &Csv) -> Result<Layout> {
+pub fn of_sheet(name: &str, rows: Vec<Row>, settings: &Csv) -> Result<FileLayout> {
     let rows = rows.into_iter().map(|row| SampledRow::new(row, false)).collect();
-    Reading::best(None, rows, settings).into_layout(name, settings)
+    Interpretation::best(None, rows, settings).into_layout(name, settings)
 }
 
 /// The separator in Excel's `sep=;` first line.

@@ -3,6 +3,7 @@
 mod footer;
 pub(super) mod grid;
 mod header;
+mod labels;
 pub(super) mod layout;
 mod sample;
 pub(super) mod split;

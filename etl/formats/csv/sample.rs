@@ -58,16 +58,15 @@ impl SampledRow {
     pub fn is_impure(&self) -> bool {
         self.purities.iter().any(|purity| *purity < 1.0)
     }
+}
 
-    /// Whether it underlines a header, as database clients do.
-    pub fn is_rule(&self) -> bool {
-        self.cells().all(|text| text.bytes().all(|byte| b"-=+".contains(&byte)))
-            && self.cells().any(|text| text.len() > 2)
-    }
+/// Whether `row` is a line such as database clients draw under a header.
+pub fn is_rule(row: &Row) -> bool {
+    row.iter().all(|text| text.bytes().all(|byte| b"-=+".contains(&byte))) && row.iter().any(|text| text.len() > 2)
 }
 
 /// The table that some rows make if the first is its header.
-pub struct Table<'a> {
+pub struct SampledTable<'a> {
     pub header: &'a SampledRow,
     body: &'a [SampledRow],
     /// The fields that a row needs. It is fewer than the header names if most rows lack the same last ones.
@@ -76,7 +75,7 @@ pub struct Table<'a> {
     pub shapes: Vec<Shape>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> SampledTable<'a> {
     pub fn new(header: &'a SampledRow, body: &'a [SampledRow]) -> Self {
         let usual = body.get(body.len().saturating_sub(1) / 2).map_or(0, |middle| middle.row.len());
         let like_it = body.iter().filter(|other| other.row.len() == usual).count();
@@ -135,7 +134,14 @@ impl<'a> Table<'a> {
 
     /// Whether the header has numbers or dates, and no name where the body has those.
     pub fn is_headless(&self) -> bool {
-        self.header.has_typed_cell() && self.misfits_and_matches(self.header).0 == 0 && !self.has_numbered_columns()
+        // Programs leave the column of row labels unnamed.
+        let has_row_labels = self.header.row.get(0).is_empty()
+            && self.rows().count() > 1
+            && self.rows().all(|row| !row.row.get(0).is_empty());
+        !has_row_labels
+            && self.header.has_typed_cell()
+            && self.misfits_and_matches(self.header).0 == 0
+            && !self.has_numbered_columns()
     }
 
     /// Whether the header's numbers are years, or rise as the classes of a scale do, and the body's do not.
@@ -178,7 +184,7 @@ impl<'a> Table<'a> {
     }
 
     fn row_quality(&self, row: &SampledRow) -> f64 {
-        if row.is_labelled() || row.is_rule() {
+        if row.is_labelled() || is_rule(&row.row) {
             return 0.0;
         } else if matches!(self.misfits_and_matches(row), (2.., 0))
             && !row.row.raw().contains(|c: char| c.is_ascii_digit())
@@ -198,7 +204,7 @@ impl<'a> Table<'a> {
     fn header_quality(&self) -> f64 {
         let SampledRow { row, shapes, purities, .. } = self.header;
         if self.header.is_labelled()
-            || self.header.is_rule()
+            || is_rule(&self.header.row)
             || (row.len() > 2 && self.header.cells().nth(1).is_none() && !self.body.is_empty())
         {
             return 0.0;
@@ -208,7 +214,6 @@ impl<'a> Table<'a> {
         let is_numbered = self.has_numbered_columns();
         let names = (0..shapes.len()).filter(|&at| !row.get(at).is_empty() || self.shapes[at] != Shape::Empty);
         let quality = mean(names.map(|at| match (row.get(at), self.shapes[at]) {
-            // Programs leave the column of row labels unnamed.
             ("", _) if at == 0 => WORD,
             ("", _) => 0.0,
             (_, column) if shapes[at].is_typed() => {

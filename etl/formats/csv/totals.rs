@@ -25,8 +25,11 @@ pub struct Sums {
 /// How a row's numbers compare with the sums above them.
 pub struct Comparison {
     pub adds_up: bool,
-    /// Each of its cells is a sum.
-    pub has_only_sums: bool,
+    /// It has nothing but numbers.
+    pub stand_alone: bool,
+    pub are_all_sums_or_means: bool,
+    /// They are all sums, of fewer than two rows.
+    pub are_trivial: bool,
 }
 
 impl Sums {
@@ -62,18 +65,27 @@ impl Sums {
     }
 
     pub fn compare(&self, row: &Row) -> Comparison {
-        let (mut numbers, mut sums, mut serials) = (0, 0, 0);
+        let (mut numbers, mut sums, mut serials, mut means) = (0, 0, 0, 0);
         for (field, column) in self.columns.iter().enumerate() {
             let amounts = amounts(row.cell(field));
             let is_sum = self.is_sum(column, amounts);
             numbers += usize::from(amounts != [None; 2]);
             sums += usize::from(is_sum);
+            let is_mean = |(amount, sum): (Option<f64>, f64)| {
+                amount.is_some_and(|amount| (amount - sum / column.filled as f64).abs() <= amount.abs() * 0.005)
+            };
+            means += usize::from(amounts.into_iter().zip(column.sum).any(is_mean));
             serials += usize::from(is_sum && amounts[0] == Some(self.rows as f64 + 1.0));
         }
         Comparison {
             // The third row's number is the sum of the first two by chance.
             adds_up: sums > 0 && (sums == numbers || sums > serials) && (self.rows > 1 || self.has_gap(row)),
-            has_only_sums: self.rows > 1 && sums == row.iter().filter(|text| !text.is_empty()).count(),
+            stand_alone: numbers == row.iter().filter(|text| !text.is_empty()).count(),
+            are_all_sums_or_means: self.rows > 2 && numbers > 0 && (sums == numbers || means == numbers),
+            are_trivial: match self.rows {
+                0 => !row.raw().contains(|digit| matches!(digit, '1'..='9')),
+                rows => rows == 1 && sums > 0 && sums == numbers,
+            },
         }
     }
 

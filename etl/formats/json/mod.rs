@@ -17,7 +17,7 @@ use self::scan::{Entry, Fault, Kind, Scanned, Scanner};
 use self::walk::Walk;
 use super::error::{Result, quote, refuse};
 use super::text::{NOT_TEXT, Text};
-use super::{Records, Remark, string_cell};
+use super::{ReadingRemark, Records, string_cell};
 use crate::data::cell::Cell;
 use crate::data::types::number_cell;
 
@@ -300,9 +300,10 @@ impl Records for JsonRecords {
         self.walk.as_ref().map(|walk| &walk.envelope).or(self.lone_envelope.as_ref())
     }
 
-    fn remarks(&self) -> Vec<Remark> {
+    fn remarks(&self) -> Vec<ReadingRemark> {
         let path = self.walk.as_ref().and_then(Walk::found_path);
-        let note = |path| Remark::note("records", format!("{}: read the records in {}", self.input.name, quote(path)));
+        let note =
+            |path| ReadingRemark::note("records", format!("{}: read the records in {}", self.input.name, quote(path)));
         path.map(note).into_iter().collect()
     }
 

@@ -163,3 +163,25 @@ fn trades_in_a_symbol_whose_history_is_stored_without_events_have_it_read_again_
     sandbox.etld(&["run"]).expect_code(0);
     assert_eq!(sandbox.query("SELECT shares, average_cost, realised FROM positions"), ["5|15|75"]);
 }
+
+#[test]
+fn a_history_that_is_adjusted_before_its_split_is_reported_leaves_the_holding_out_until_then() {
+    let market = Market::start();
+    market.set("A", history(30, "2030-03-01", |_| 100.0));
+    let sandbox = example(Backend::Sqlite, &market, "A");
+    sandbox.write("trades.csv", "date,symbol,side,shares,price\n2030-02-05,A,BUY,12,100\n2030-02-06,A,Sell,2,100\n");
+    sandbox.etld(&["run"]).expect_code(0);
+    assert_eq!(figures(&sandbox, "SELECT shares, value FROM positions"), [10.0, 1000.0]);
+
+    let days = history(31, "2030-03-04", |_| 10.0);
+    market.set("A", days.clone());
+    for _ in 0..2 {
+        assert_contains(
+            &sandbox.etld(&["run"]).expect_code(0).stdout,
+            "the totals leave out A: its prices were rescaled",
+        );
+    }
+    market.announce("A", days[30].0, json!({"numerator": 10, "denominator": 1}));
+    sandbox.etld(&["run"]).expect_code(0);
+    assert_eq!(figures(&sandbox, "SELECT shares, value FROM positions"), [100.0, 1000.0]);
+}

@@ -28,6 +28,11 @@ pub fn zip(files: &[(&str, impl AsRef<[u8]>)]) -> Vec<u8> {
 /// Each sheet is a name and lines of cells between bars: a number, `@` and a date's serial number,
 /// `=` and a formula with any result after another `=`, or text, which `'` forces.
 pub fn xlsx(sheets: &[(&str, &str)]) -> Vec<u8> {
+    xlsx_with(sheets, "")
+}
+
+/// `settings` is XML for the workbook as a whole.
+pub fn xlsx_with(sheets: &[(&str, &str)], settings: &str) -> Vec<u8> {
     const KIND: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
     let link = |id, kind, target: &str| format!(r#"<Relationship Id="r{id}" Type="{KIND}/{kind}" Target="{target}"/>"#);
     let (mut listed, mut links, mut files) = (String::new(), String::new(), Vec::new());
@@ -41,7 +46,7 @@ pub fn xlsx(sheets: &[(&str, &str)]) -> Vec<u8> {
     let styles = r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>"#;
     let mut parts = vec![
         ("_rels/.rels", format!("<Relationships>{}</Relationships>", link(0, "officeDocument", "xl/workbook.xml"))),
-        ("xl/workbook.xml", format!(r#"<workbook xmlns:r="{KIND}"><sheets>{listed}</sheets></workbook>"#)),
+        ("xl/workbook.xml", format!(r#"<workbook xmlns:r="{KIND}"><sheets>{listed}</sheets>{settings}</workbook>"#)),
         ("xl/_rels/workbook.xml.rels", format!("<Relationships>{links}</Relationships>")),
         ("xl/styles.xml", styles.to_owned()),
     ];

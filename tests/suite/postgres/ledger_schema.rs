@@ -88,7 +88,7 @@ fn a_table_that_replaced_one_of_the_old_ledger_stays_the_users() {
         restore_format_1(&server);
         query(&server, &format!("DROP TABLE {table} CASCADE; CREATE TABLE {table} AS SELECT 'mine' AS owner"));
         let url = server.url("etld", "etld");
-        let sandbox = project(&url, "SELECT 1").with_env("ETLD_LEDGER_URL", &url);
+        let sandbox = project(&url, "CREATE TABLE IF NOT EXISTS made (n int)").with_env("ETLD_LEDGER_URL", &url);
         sandbox.etld(&["history"]).expect_code(0).expect_stderr(&format!("table {table} starts empty"));
         assert_eq!(sandbox.run().status, "ok");
         assert_eq!(run_count(&server), runs_kept + 1);
@@ -102,7 +102,8 @@ fn a_role_that_may_not_create_the_schema_is_given_the_sql_to_run() {
     let server = server();
     restore_format_1(&server);
     server.admin("ALTER DATABASE etld OWNER TO postgres");
-    let sandbox = project("sqlite:data.db", "SELECT 1").with_env("ETLD_LEDGER_URL", server.url("etld", "etld"));
+    let sandbox = project("sqlite:data.db", "CREATE TABLE IF NOT EXISTS made (n int)")
+        .with_env("ETLD_LEDGER_URL", server.url("etld", "etld"));
     let remedy = "CREATE SCHEMA _etld_ledger AUTHORIZATION etld";
     sandbox.etld(&["history"]).expect_code(1).expect_stderr(remedy);
     assert_contains(&printed(&sandbox.etld(&["doctor"])), remedy);

@@ -2,12 +2,14 @@
 //! income, and its adjustment would show as a move.
 
 use super::{FindingKind, NOTABLE_MOVE, SeriesFinding, moves, tidy};
-use crate::apps::equities::{Bar, EventKind, MarketEvent, Quotes};
+use crate::apps::equities::{Bar, EventKind, MarketEvent, Quotes, has_minor_unit};
 
 /// The same event again within this many days is a repeat. Some funds do pay every seven.
 const REPEAT_DAYS: i64 = 5;
 /// A dividend of this part of the price cannot be paid without the price showing it.
 const VISIBLE_YIELD: f64 = 0.15;
+/// Where nothing is quoted in hundredths, an error of units is less likely than a price that holds up.
+const IMPOSSIBLE_YIELD: f64 = 0.3;
 /// A smaller part is enough for one that is `OUT_OF_HABIT` times the symbol's usual dividend.
 const NOTABLE_YIELD: f64 = 0.03;
 const OUT_OF_HABIT: f64 = 30.0;
@@ -23,7 +25,8 @@ pub fn drop_repeated_events(events: &mut Vec<MarketEvent>, findings: &mut Vec<Se
         let is_alike = |other: &&MarketEvent| other.kind == event.kind && other.value == event.value;
         let twins: Vec<i64> = all.iter().filter(is_alike).map(days_after).filter(|days| days.abs() <= 14).collect();
         // More than two are the habit of a fund that pays daily.
-        let is_repeat = twins.len() == 2 && twins.iter().any(|days| (1..=REPEAT_DAYS).contains(days));
+        let is_repeat = twins.len() == 2
+            && twins.iter().any(|days| *days > 0 && (*days <= REPEAT_DAYS || event.kind == EventKind::Split));
         if is_repeat {
             let detail = format!("left out a {} that was reported twice", event.kind.name());
             findings.push(SeriesFinding::on(FindingKind::Event, event.date, detail));
@@ -35,6 +38,7 @@ pub fn drop_repeated_events(events: &mut Vec<MarketEvent>, findings: &mut Vec<Se
 /// Divides by 100 a dividend that is far too large for what the price did: it is in pence, and the prices in pounds.
 pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
     let bars = &quotes.bars;
+    let has_hundredths = quotes.is_quoted_in_minor_unit || quotes.currency.as_deref().is_some_and(has_minor_unit);
     let dividends = quotes.events.iter().filter(|event| event.kind == EventKind::Dividend);
     let mut amounts: Vec<f64> = dividends.map(|event| event.value).collect();
     amounts.sort_by(f64::total_cmp);
@@ -50,7 +54,12 @@ pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
             nearby.any(|other| fall(other) > paid / 2.0)
         };
         let is_out_of_habit = event.value >= OUT_OF_HABIT * amounts[(amounts.len() - 1) / 2];
-        let is_visible = paid >= if is_out_of_habit { NOTABLE_YIELD } else { VISIBLE_YIELD };
+        let least_yield = match has_hundredths {
+            true if is_out_of_habit => NOTABLE_YIELD,
+            true => VISIBLE_YIELD,
+            false => IMPOSSIBLE_YIELD,
+        };
+        let is_visible = paid >= least_yield;
         if is_visible && fall(at) < paid / 4.0 && !fell_nearby() {
             let mended = tidy(event.value / 100.0);
             let detail = format!("took a dividend of {} for {mended}, as the price did not fall by it", event.value);

@@ -5,6 +5,8 @@ use crate::apps::equities::{Bar, Doubt, EventKind, Quotes};
 
 /// A move by a larger factor, which is -78% or +350%, needs the day's trading to bear it out.
 const DOUBTFUL_FACTOR: f64 = 4.5;
+/// With no trade at all, a move by this factor is doubtful too.
+const UNTRADED_FACTOR: f64 = 2.0;
 /// On the day of a split of at least this factor, a move that is nearer to that factor than to none is doubtful too.
 const VISIBLE_SPLIT: f64 = 1.5;
 /// A doubtful level that holds for longer is taken as the price from then on.
@@ -54,6 +56,7 @@ fn is_doubtful(Quotes { bars, events, .. }: &Quotes, at: usize) -> bool {
     }
     // A split brings a surge of its own, so on its day a surge proves nothing.
     split_sizes.any(|split| split >= VISIBLE_SPLIT.ln() && size > split / 2.0)
+        || (size > UNTRADED_FACTOR.ln() && bars[at].volume == 0 && bars[at - 1].volume > 0)
         || (size > DOUBTFUL_FACTOR.ln() && !moves::has_surge(bars, at))
 }
 

@@ -103,7 +103,10 @@ pub fn mend_splits(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
         let split_at = bars.partition_point(|bar| bar.date < split.date);
         let size_at =
             |at: usize| (at.abs_diff(split_at) <= reach(factor)).then(|| moves::unexplained(bars, events, at));
-        let may_be_real = |at| at != split_at && (moves::has_surge(bars, at) || moves::was_traded_through(bars, at));
+        let may_be_real = |at| match at == split_at {
+            true => factor < 4.5 && moves::has_rush(bars, at),
+            false => moves::has_surge(bars, at) || moves::was_traded_through(bars, at),
+        };
         let jumps = jumps_by(bars, factor, size_at, may_be_real);
         let Some(last_jump) = jumps.last() else { continue };
         let levels = levels_of(bars, &jumps);
@@ -135,7 +138,13 @@ pub fn mend_splits(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
 }
 
 pub fn mend_units(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
-    let jumps = jumps_by(&quotes.bars, UNIT, |at| Some(moves::size(&quotes.bars, at)), |_| false);
+    // Where shares are not quoted in hundredths, a day that trades its way through such a move may be real.
+    let has_one_unit = !quotes.currency.as_deref().is_some_and(has_minor_unit) && !quotes.is_quoted_in_minor_unit;
+    let may_be_real = |bars: &[Bar], at: usize| {
+        has_one_unit && at > 0 && moves::opened_near_last_close(bars, at) && moves::has_rush(bars, at)
+    };
+    let jumps =
+        jumps_by(&quotes.bars, UNIT, |at| Some(moves::size(&quotes.bars, at)), |at| may_be_real(&quotes.bars, at));
     if !jumps.is_empty() {
         let levels = levels_of(&quotes.bars, &jumps);
         let right = right_unit_level(quotes, &levels);
@@ -145,8 +154,13 @@ pub fn mend_units(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
             quotes.bars[span].iter_mut().for_each(|bar| scale(bar, by));
         }
     }
-    for bar in &mut quotes.bars {
-        if mend_cells(bar) && bar.provider_close.is_none() {
+    for at in 0..quotes.bars.len() {
+        let mut bar = quotes.bars[at];
+        if !mend_cells(&mut bar) || may_be_real(&quotes.bars, at) {
+            continue;
+        }
+        quotes.bars[at] = bar;
+        if bar.provider_close.is_none() {
             findings.push(SeriesFinding::on(FindingKind::Unit, bar.date, "mended an open, high or low 100 times off"));
         }
     }

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use chrono::NaiveDate;
 
-use super::{Bar, Quotes};
+use super::{Bar, EventKind, Quotes};
 
 /// A smaller move from one close to the next changes nothing in how the bars before it are judged.
 pub const NOTABLE_MOVE: f64 = 1.15;
@@ -28,6 +28,8 @@ pub enum FindingKind {
     Doubtful,
     /// A doubtful move that lasted. The bars before it cannot be compared with those after.
     Break,
+    /// The provider changed the latest stored prices by a large factor, and reported no split.
+    Rescaled,
     /// An event was reported twice, or a dividend in the wrong unit.
     Event,
     /// `adj_close` moved where the price did not.
@@ -46,6 +48,7 @@ impl FindingKind {
             Self::Split => "split",
             Self::Doubtful => "doubtful",
             Self::Break => "break",
+            Self::Rescaled => "rescaled",
             Self::Event => "event",
             Self::Adjustment => "adjustment",
             Self::Range => "range",
@@ -55,7 +58,7 @@ impl FindingKind {
 
     /// Whether the reports lack a price because of it, or may show a wrong one.
     pub fn is_warning(self) -> bool {
-        matches!(self, Self::Doubtful | Self::Break)
+        matches!(self, Self::Doubtful | Self::Break | Self::Rescaled)
     }
 }
 
@@ -96,6 +99,22 @@ pub fn check(quotes: &mut Quotes) -> Vec<SeriesFinding> {
     findings.sort_by_key(|finding| (finding.kind, finding.first));
     findings.dedup_by_key(|finding| (finding.kind, finding.first));
     findings
+}
+
+/// Finds a history that has been rescaled as a whole, which no look at its own bars can show. `stored` are the latest
+/// bars of an earlier reading.
+pub fn rescaling(stored: &[Bar], fresh: &Quotes) -> Option<SeriesFinding> {
+    const LARGE_FACTOR: f64 = 1.4;
+    const COMPARED_BARS: usize = 3;
+    let latest = stored.last_chunk::<COMPARED_BARS>()?;
+    let again = |old: &Bar| {
+        fresh.bars.iter().rfind(|new| new.date == old.date && old.doubt.is_none() && new.differs_by(old, LARGE_FACTOR))
+    };
+    let ratio = latest.iter().map(|old| Some(again(old)?.close / old.close)).collect::<Option<Vec<f64>>>()?[0];
+    let has_split = fresh.events.iter().any(|event| event.kind == EventKind::Split && event.date >= stored[0].date);
+    let detail =
+        format!("its history came back at {} times the stored prices, with no split", (ratio * 1e3).round() / 1e3);
+    (!has_split).then(|| SeriesFinding::on(FindingKind::Rescaled, latest[COMPARED_BARS - 1].date, detail))
 }
 
 /// A provider writes 0 for a price that it does not have.

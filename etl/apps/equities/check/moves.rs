@@ -8,6 +8,8 @@ use crate::apps::equities::{Bar, EventKind, MarketEvent};
 const USUAL_BARS: usize = 20;
 /// News brings at least this many times the usual trading.
 const SURGE: f64 = 2.0;
+/// More than a split of under 4.5 or its news would bring.
+const RUSH: f64 = 9.0;
 /// No volume makes a move by a larger factor believable.
 const LARGEST_REAL_FACTOR: f64 = 30.0;
 
@@ -36,20 +38,30 @@ pub fn unexplained(bars: &[Bar], events: &[MarketEvent], at: usize) -> f64 {
 /// Whether far more was traded than usual and than the day before, both in shares and in money.
 /// An error of units leaves the shares as they were, and a missed split leaves the money.
 pub fn has_surge(bars: &[Bar], at: usize) -> bool {
-    let earlier = &bars[at.saturating_sub(USUAL_BARS)..at];
-    let surges = |amount: fn(&Bar) -> f64| {
-        let mut usual: Vec<f64> = earlier.iter().map(amount).collect();
-        usual.sort_by(f64::total_cmp);
-        amount(&bars[at]) > SURGE * usual[usual.len() / 2].max(amount(&bars[at - 1]))
-    };
+    let surges = |amount: fn(&Bar) -> f64| amount(&bars[at]) > SURGE * usual(bars, at, amount);
     is_believable(bars, at) && surges(|bar| bar.volume as f64) && surges(|bar| bar.volume as f64 * bar.close)
+}
+
+/// Whether so many more shares were traded than usual that no error of the price explains the day.
+pub fn has_rush(bars: &[Bar], at: usize) -> bool {
+    bars[at].volume as f64 > RUSH * usual(bars, at, |bar| bar.volume as f64)
+}
+
+/// The median before the bar at `at`, or that of the day before if it is more.
+fn usual(bars: &[Bar], at: usize, amount: fn(&Bar) -> f64) -> f64 {
+    let mut earlier: Vec<f64> = bars[at.saturating_sub(USUAL_BARS)..at].iter().map(amount).collect();
+    earlier.sort_by(f64::total_cmp);
+    earlier[earlier.len() / 2].max(amount(&bars[at - 1]))
+}
+
+pub fn opened_near_last_close(bars: &[Bar], at: usize) -> bool {
+    bars[at].open.is_some_and(|open| (open / bars[at - 1].close).ln().abs() < size(bars, at).abs() / 2.0)
 }
 
 /// Whether the day opened near the last close and traded its way to its own. An error moves the whole bar.
 pub fn was_traded_through(bars: &[Bar], at: usize) -> bool {
-    let Bar { open: Some(open), high: Some(high), low: Some(low), close, volume, .. } = bars[at] else { return false };
-    let opened_near = (open / bars[at - 1].close).ln().abs() < size(bars, at).abs() / 2.0;
-    is_believable(bars, at) && volume > 0 && opened_near && (low..=high).contains(&close)
+    let Bar { high: Some(high), low: Some(low), close, volume, .. } = bars[at] else { return false };
+    is_believable(bars, at) && volume > 0 && opened_near_last_close(bars, at) && (low..=high).contains(&close)
 }
 
 fn is_believable(bars: &[Bar], at: usize) -> bool {

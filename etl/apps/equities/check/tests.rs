@@ -3,7 +3,7 @@
 use chrono::{Days, NaiveDate};
 
 use super::check;
-use crate::apps::equities::{Bar, EventKind, MarketEvent, Quotes, whole_currency};
+use crate::apps::equities::{Bar, Doubt, EventKind, MarketEvent, Quotes, whole_currency};
 
 /// A series in short. Each word is a bar, `CLOSE[vVOLUME][aADJUSTED][*TIMES]`, or else an event on the next
 /// bar's day, `split=RATIO` or `paid=AMOUNT`. The volume is 100 unless it is given.
@@ -72,6 +72,9 @@ fn plain_errors_are_mended_doubtful_bars_are_marked_and_real_moves_are_left_alon
         ("a block that comes back", "USD", "9*3 180*8 9", "9*3 180?*8 9", "doubtful"),
         ("a level that holds", "USD", "600*3 30v2000*6", "600*3 30? 30*5", "doubtful break"),
         ("a fall after a day that was as busy", "USD", "40*5 40v900 2v5000", "40*6 2?", "doubtful"),
+        ("a spike with no trade", "USD", "9*3 27v0 9", "9*3 27? 9", "doubtful"),
+        ("a crash on the day of a reverse split", "USD", "20*3 split=0.5 10v2000", "20*3 10?", "doubtful"),
+        ("a split that is reported twice", "USD", "20 split=4 20*7 split=4 20", "20*9", "event"),
         ("no price", "USD", "5 0 5", "5*2", "no price"),
         ("a crash", "USD", "50*3 20*2", "50*3 20*2", ""),
         ("a collapse that the trading bears out", "USD", "50*3 4v9000 3", "50*3 4 3", ""),
@@ -108,7 +111,7 @@ fn dividends_and_adjusted_closes_must_agree_with_the_prices() {
         ("one missing", "10a9.9 10a0 10a9.9 paid=0.1 10", "9.9*3 10", "0.1"),
     ];
     for (name, words, adjusted, dividends) in cases {
-        let mut quotes = series("USD", words);
+        let mut quotes = series("GBp", words);
         check(&mut quotes);
         assert_eq!(in_short(quotes.bars.iter().map(|bar| bar.adj_close.to_string())), adjusted, "{name}");
         assert_eq!(in_short(quotes.events.iter().map(|event| event.value.to_string())), dividends, "{name}");
@@ -124,4 +127,20 @@ fn one_cell_in_the_wrong_unit_leaves_the_others_of_its_bar_as_they_are() {
     let mut expected = series("GBp", "7*4").bars;
     expected[1].provider_close = Some(0.07);
     assert_eq!(quotes.bars, expected);
+}
+
+#[test]
+fn a_collapse_to_a_hundredth_that_was_traded_through_is_not_mended_away() {
+    let mut quotes = series("USD", "5*3 0.05v5000");
+    (quotes.bars[3].open, quotes.bars[3].high) = (Some(5.0), Some(5.1));
+    let written = quotes.bars[3];
+    check(&mut quotes);
+    assert_eq!(quotes.bars[3], Bar { doubt: Some(Doubt::Jump), ..written });
+}
+
+#[test]
+fn a_special_dividend_in_dollars_stands_though_the_price_holds_up() {
+    let mut quotes = series("USD", "21 paid=0.02 21 paid=0.03 21 paid=0.9 21");
+    check(&mut quotes);
+    assert_eq!(quotes.events[2].value, 0.9);
 }

@@ -4,15 +4,18 @@ use std::collections::HashMap;
 
 use chrono::{Days, NaiveDate};
 
-use crate::apps::equities::MarketEvent;
 use crate::apps::equities::rates::RATES;
 use crate::apps::equities::store::{FINDINGS, SYMBOLS, read_events};
 use crate::apps::equities::tables::date_in;
+use crate::apps::equities::{EventKind, MarketEvent};
 use crate::data::{TableName, Value};
 use crate::db::{Database, Result};
 
 /// An older rate is not the day's. This outlasts a weekend with a holiday on each side.
 const RATE_DAYS: Days = Days::new(5);
+
+/// How long a split is waited for that would explain a rescaled history.
+const AWAITED_SPLIT_DAYS: Days = Days::new(30);
 
 /// Closes or rates, oldest first.
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub struct Security {
     pub closes: DailyValues,
     /// The date of its latest bar, if that is doubtful.
     pub doubtful_on: Option<NaiveDate>,
+    /// When its history was rescaled, if that is recent and no split has been reported to explain it.
+    pub rescaled_on: Option<NaiveDate>,
 }
 
 pub struct MarketDay<'a> {
@@ -105,7 +110,18 @@ impl<'a> MarketDay<'a> {
         );
         let closes = DailyValues::from_rows(&database.query_columns(&select, &parameters).await?);
         let events = read_events(database, self.bars, "symbol = $1", symbol.into()).await?;
+        let select = format!(
+            "SELECT max(first_date) FROM {findings} WHERE symbol = $1 AND kind = 'rescaled' AND first_date <= $2"
+        );
+        let is_unexplained = |date: &NaiveDate| {
+            let has_split = events
+                .iter()
+                .any(|(_, event)| event.kind == EventKind::Split && event.date + AWAITED_SPLIT_DAYS >= *date);
+            !has_split && *date + AWAITED_SPLIT_DAYS >= self.day
+        };
+        let rescaled_on = date_in(&database.scalar(&select, &parameters[..2]).await?).filter(is_unexplained);
         Ok(Some(Security {
+            rescaled_on,
             currency: currency.as_text().map(str::to_owned),
             events_from: date_in(&events_from),
             events: events.into_iter().map(|(_, event)| event).collect(),

@@ -16,6 +16,9 @@ use crate::db::Database;
 const SEEN: TableShape =
     TableShape { suffix: "_seen", columns: &[("holding", Type::Text), ("since", Type::Date)], key_length: 1 };
 
+/// Brokers mark a sale in a column of its own, and leave its shares positive.
+const SALE_WORDS: [&str; 8] = ["sell", "sale", "sold", "s", "venda", "v", "verkauf", "vente"];
+
 /// Each symbol's trades, or what is wrong with one of its rows.
 pub type TradesBySymbol = BTreeMap<String, Result<Vec<Trade>, String>>;
 
@@ -40,21 +43,26 @@ pub async fn read_trades(database: &mut Database, name: &TableName) -> Result<Tr
     if !table.exists() {
         return Ok(all);
     }
-    let fees = ["fees", "fee", "commission"].into_iter().find(|column| table.column(column).is_some());
-    let sql =
-        format!("SELECT date, symbol, shares, price, {} FROM {}", fees.map_or("NULL".into(), quote_name), name.sql());
+    let optional = |names: &[&str]| {
+        names.iter().find(|name| table.column(name).is_some()).map_or("NULL".into(), |name| quote_name(name))
+    };
+    let (fees, side) = (optional(&["fees", "fee", "commission"]), optional(&["side", "action", "type"]));
+    let sql = format!("SELECT date, symbol, shares, price, {fees}, {side} FROM {}", name.sql());
     for row in database.query_columns(&sql, &[]).await? {
         if row.iter().all(|cell| *cell == Value::Null) {
             continue;
         }
-        let [date, symbol, shares, price, fees] = row;
+        let [date, symbol, shares, price, fees, side] = row;
+        let is_sale = SALE_WORDS.contains(&side.to_string().trim().to_lowercase().as_str());
         let trade = || {
             let date = date_in(&date).ok_or("one of its trades has no date")?;
             let lacks = |what: &str| format!("the trade of {date} needs {what}");
             let fees = if fees == Value::Null { Some(0.0) } else { number_in(&fees) };
             Ok(Trade {
                 date,
-                shares: number_in(&shares).ok_or_else(|| lacks("a number of shares"))?,
+                shares: number_in(&shares)
+                    .map(|shares| if is_sale { -shares.abs() } else { shares })
+                    .ok_or_else(|| lacks("a number of shares"))?,
                 price: number_in(&price).filter(|price| *price >= 0.0).ok_or_else(|| lacks("a price of 0 or more"))?,
                 // Some brokers write a charge as a negative amount.
                 fees: fees.ok_or_else(|| lacks("its fees as a plain number"))?.abs(),

@@ -160,6 +160,19 @@ impl PortfolioOutcome {
         if valuation::convert_minor_units(&mut trades, security) {
             self.notes.push(format!("{symbol}: took prices of 100 times the day's close for pence or cents"));
         }
+        match valuation::first_odd_price(&trades, security) {
+            Some(Trade { is_holding: true, price, .. }) => {
+                self.warnings.push(format!(
+                    "{symbol}: its cost of {price} looks like pence or cents; write it in the whole unit"
+                ));
+            }
+            Some(Trade { date, price, .. }) => {
+                self.notes.push(format!(
+                    "{symbol}: the price of {price} on {date} is far from that day's close; write it as it was then"
+                ));
+            }
+            None => {}
+        }
         let book = Book::of(&trades, &security.events, day).map_err(|cause| self.fail(symbol, cause))?;
         let is_news = (book.split_factor / said_factor.unwrap_or(1.0) - 1.0).abs() > 1e-9 && book.split_factor != 1.0;
         if let Some(split) = security.events.iter().rfind(|event| event.kind == EventKind::Split)

@@ -51,6 +51,9 @@ impl OwnedSymbol {
             Err(cause) => Some(cause.clone()),
             Ok((book, _)) if book.shares == 0.0 => None,
             Ok((_, Security { doubtful_on: Some(date), .. })) => Some(format!("its price of {date} is doubtful")),
+            Ok((_, Security { rescaled_on: Some(date), .. })) => {
+                Some(format!("its prices were rescaled after {date}, with no split"))
+            }
             Ok((_, security)) if security.closes.0.is_empty() => Some("it has no price yet".to_owned()),
             Ok(_) => None,
         }
@@ -111,6 +114,20 @@ pub fn convert_minor_units(trades: &mut [Trade], security: &Security) -> bool {
         }
     }
     has_converted
+}
+
+/// The first trade whose price is nowhere near the close of its day, or holding whose cost may be in pence.
+pub fn first_odd_price<'a>(trades: &'a [Trade], security: &Security) -> Option<&'a Trade> {
+    trades.iter().find(|trade| {
+        let Some((_, close)) = security.closes.as_of(trade.date).or(security.closes.0.first().copied()) else {
+            return false;
+        };
+        let ratio = trade.price / trade.split_factor(&security.events) / close;
+        match trade.is_holding {
+            true => ratio > 30.0 && security.currency.as_deref().is_some_and(has_minor_unit),
+            false => trade.price > 0.0 && !(1.0 / 1.9..1.9).contains(&ratio),
+        }
+    })
 }
 
 /// The rows of [`VALUES`]: the whole portfolio in the base currency, on each trading day of the past year on
