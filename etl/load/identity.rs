@@ -8,23 +8,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The settings that decide what value a cell is. The others decide only which column it goes to.
-const DECODING: [&str; 13] = [
-    "format",
-    "encoding",
-    "delimiter",
-    "header_line",
-    "header_rows",
-    "keep_totals",
-    "date_format",
-    "latest_year",
-    "names",
-    "nulls",
-    "decimal",
-    "date_order",
-    "timezone",
-];
-
 /// The step whose state something is. `etld load` has no pipeline, and each of its sources counts as a step.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Owner {
@@ -56,6 +39,23 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The settings that decide what value a cell is. The others decide only which column it goes to.
+    pub const DECODING_KEYS: [&str; 13] = [
+        "format",
+        "encoding",
+        "delimiter",
+        "header_line",
+        "header_rows",
+        "keep_totals",
+        "date_format",
+        "latest_year",
+        "names",
+        "nulls",
+        "decimal",
+        "date_order",
+        "timezone",
+    ];
+
     /// The owner for `etld load`.
     pub fn command_owner(&self) -> Owner {
         Owner { pipeline: String::new(), step: format!("{} {}", self.source, self.part).trim().to_owned() }
@@ -83,7 +83,7 @@ impl Identity {
                 _ if ["paginate", "cursor.start"].contains(&key) && self.settings.contains_key("cursor") => {
                     added.push(key)
                 }
-                _ if !DECODING.contains(&key) => {}
+                _ if !Self::DECODING_KEYS.contains(&key) => {}
                 (None, _) => added.push(key),
                 (Some(Value::Array(old)), Some(Value::Array(new)))
                     if key == "nulls" && old.iter().all(|word| new.contains(word)) =>

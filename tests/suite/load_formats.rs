@@ -195,7 +195,7 @@ fn an_error_in_place_of_records_is_neither_data_nor_no_data() {
 
 #[test]
 fn what_is_unclear_is_refused_with_its_place_and_remedy() {
-    let words = "{\"n\":1}\n{\"n\":2}\n\n{\"n\":\"oops\"}";
+    let words = "{\"n\":1.5}\n".repeat(5) + "\n{\"n\":\"oops\"}";
     for (name, content, message) in [
         ("a.json", r#"{"r": {"rows": [{"a": 1}]}, "more": [{"b": 1}]}"#.into(), r#"one of: "r.rows", "more""#),
         ("a.json", r#"[{"a": 1, "a": 2}]"#.into(), "twice"),
@@ -203,8 +203,8 @@ fn what_is_unclear_is_refused_with_its_place_and_remedy() {
         ("a.json", r#"[{"a": 1}] oops"#.into(), "not valid JSON"),
         ("a.json", "[[1, 2]]".into(), "`names`"),
         ("a.json", b"[{\"a\": \"caf\xe9\"}]".to_vec(), "encoding"),
-        ("a.ndjson", words.into(), "line 4, column n: \"oops\" is not a number"),
-        ("a.xlsx", xlsx(&[("S", "a|b\nx|1\ny|2\nz|oops")]), "a.xlsx line 4, column b"),
+        ("a.ndjson", words.into(), "line 7, column n: \"oops\" is not a number"),
+        ("a.xlsx", xlsx(&[("S", &format!("a|b\n{}z|oops", "x|1.5\n".repeat(5)))]), "a.xlsx line 7, column b"),
         ("a.xlsx", xlsx(&[("S", "a|b\nx|=1+1")]), "no saved result"),
         ("a.xlsx", xlsx(&[("S", "a|b|c\nx|y|1\nTotal||1")]), "totals"),
         ("a.xlsx", xlsx(&[("S", "a|b\nx|1\ny|2\n|=SUM(B2:B3)=3")]), "totals"),

@@ -3,7 +3,7 @@
 //! A label alone proves nothing, as a company may be called Total. The row must also add up the rows above it, leave
 //! out what they all have, or have words where they have numbers or dates. A last row that is only cut short is data.
 
-use super::labels::{Label, says_there_is_none};
+use super::labels::{LABEL_CELLS, Label, says_there_is_none};
 use super::sample::{SampledTable, is_rule};
 use super::split::Row;
 use super::totals::Sums;
@@ -31,6 +31,8 @@ pub struct FooterDetector {
     width: usize,
     /// No row of the sample that is like the others starts with a letter.
     starts_with_digits: bool,
+    /// The first columns, but for those of numbers or dates.
+    label_columns: Vec<usize>,
     /// The table is a report, whose groups of rows have captions or subtotals.
     has_groups: bool,
     /// The line of a first row that adds up those below it.
@@ -56,7 +58,12 @@ impl FooterDetector {
             width,
             ..Self::default()
         };
-        if is_whole && table.rows().any(|row| Label::may_be_in(&row.row)) {
+        let may_have_label = |&column: &usize| match column {
+            0 => !detector.starts_with_digits,
+            _ => table.shapes.get(column).is_some_and(|shape| !shape.is_typed()),
+        };
+        detector.label_columns = (0..LABEL_CELLS).filter(may_have_label).collect();
+        if is_whole && table.rows().any(|row| row.cells().take(LABEL_CELLS).any(Label::may_be_in)) {
             detector.find_groups(table);
         }
         detector
@@ -119,9 +126,10 @@ impl FooterDetector {
             || self.is_in_footer
             || row.has_sum_formula
             || (self.starts_with_digits && starts_with_letter())
-            || Label::may_be_in(row)
+            || self.label_columns.iter().any(|&column| Label::may_be_in(row.get(column)))
     }
 
+    #[inline(never)]
     fn classify_closely(&self, row: &Row) -> RowKind {
         let mut cells = row.iter().enumerate().filter(|(_, text)| !text.is_empty());
         let Some((column, first)) = cells.next() else { return RowKind::Data };

@@ -61,13 +61,7 @@ impl Header {
         let mut end = last;
         match rows.get(last + 1) {
             Some(below) if is_rule(&below.row) => end += 1,
-            // pandas writes the name of the row labels in a row of its own.
-            Some(below)
-                if first < last
-                    && below.filled == 1
-                    && below.shapes[0] == Shape::Word
-                    && table.shapes[0].is_typed() =>
-            {
+            Some(below) if (first < last || names[0].is_empty()) && is_name_of_row_labels(below, table) => {
                 names[0] = below.row.get(0).to_owned();
                 end += 1;
             }
@@ -76,6 +70,15 @@ impl Header {
         let own_rows = rows[first..=last].iter().map(|row| row.row.clone()).collect();
         Ok(Self { names, rows: own_rows, first_line: rows[first].row.line, body_line: rows[end].row.line + 1 })
     }
+}
+
+/// pandas writes that name in a row of its own, under a header of several rows.
+fn is_name_of_row_labels(row: &SampledRow, table: &SampledTable<'_>) -> bool {
+    row.filled == 1
+        && row.row.len() > 1
+        && row.shapes[0] == Shape::Word
+        && table.shapes[0].is_typed()
+        && !row.row.get(0).contains([' ', ':'])
 }
 
 /// In two columns of facts such as `Unit,%` that run straight into the figures, the first of those.
@@ -129,8 +132,9 @@ fn first_row(name: &str, rows: &[SampledRow], last: usize, table: &SampledTable<
     let mut first = last;
     while first > 0 && last - first + 1 < MAX_ROWS && may_join(first - 1) {
         let above = &rows[first - 1];
-        let are_units = first == last && is_row_of_units(table.header);
-        if !are_units && are_distinct_and_complete(&joined(&rows[first..=last], table), table) {
+        let has_label_row = rows.get(last + 1).is_some_and(|below| is_name_of_row_labels(below, table));
+        let must_join = first == last && (has_label_row || is_row_of_units(table.header));
+        if !must_join && are_distinct_and_complete(&joined(&rows[first..=last], table), table) {
             // A sentence that is cut at its commas has a space after each.
             let is_prose = above.row.raw().contains(", ") && !table.header.row.raw().contains(", ");
             let is_other_header = !above.has_typed_cell()
@@ -153,7 +157,7 @@ fn first_row(name: &str, rows: &[SampledRow], last: usize, table: &SampledTable<
         let distinct = |from: usize| {
             joined(&rows[from..=last], table).into_iter().filter(|name| !name.is_empty()).collect::<HashSet<_>>().len()
         };
-        if !are_units
+        if !must_join
             && distinct(first - 1) <= distinct(first)
             && (first < 2 || !may_join(first - 2) || distinct(first - 2) <= distinct(first))
         {

@@ -2,17 +2,11 @@
 
 use super::split::Row;
 
-const TOTAL_WORDS: &str = "total totals totale totales totais totaal totaux totalt totali sum soma suma somme summe summa \
-    gesamt gesamtsumme gesamtbetrag";
-const SUBTOTAL_WORDS: &str = "subtotal subtotals sub-total sous-total zwischensumme";
-/// Words for other figures that close a table.
-const SUMMARY_WORDS: &str = "all average mean median count balance saldo solde kontostand endsaldo média media promedio \
-    moyenne mittelwert";
-const NONE_WORDS: &str = "no nothing keine nenhum nenhuma sem sin aucun aucune nessun geen";
 /// A label is in one of a row's first cells.
-const LABEL_CELLS: usize = 3;
+pub const LABEL_CELLS: usize = 3;
+const LONGEST_WORD: usize = 13;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Label {
     /// Such as `Average` or `Closing balance`.
     Summary,
@@ -28,54 +22,62 @@ pub enum Label {
 impl Label {
     /// The plainest among a row's first cells.
     pub fn of(row: &Row) -> Option<Self> {
-        let labels = row.iter().filter(|text| !text.is_empty()).take(LABEL_CELLS).filter_map(Self::of_cell);
-        labels.reduce(|best, other| if other > best { other } else { best })
+        row.iter().filter(|text| !text.is_empty()).take(LABEL_CELLS).filter_map(Self::of_cell).max()
     }
 
     fn of_cell(text: &str) -> Option<Self> {
         let words = || text.split([' ', ':']).filter(|word| !word.is_empty()).take(6);
-        let has = |list: &str| words().any(|word| is_among(list, word));
-        if !text.starts_with(char::is_alphabetic) {
-            None
-        } else if has(SUBTOTAL_WORDS) {
-            Some(Self::Subtotal)
-        } else if !has(TOTAL_WORDS) {
-            has(SUMMARY_WORDS).then_some(Self::Summary)
-        } else if words().all(|word| is_among(TOTAL_WORDS, word) || word.eq_ignore_ascii_case("grand")) {
-            Some(Self::BareTotal)
-        } else {
-            Some(if text.split_once(": ").is_some_and(|(word, _)| is_among(TOTAL_WORDS, word)) {
-                Self::TotalOf
-            } else {
-                Self::WithTotal
-            })
+        let is_total = |word: &str| Self::of_word(word.as_bytes()) == Some(Self::BareTotal);
+        let plainest = words().filter_map(|word| Self::of_word(word.as_bytes())).max();
+        match plainest.filter(|_| text.starts_with(char::is_alphabetic))? {
+            Self::BareTotal if words().all(|word| is_total(word) || word.eq_ignore_ascii_case("grand")) => {
+                Some(Self::BareTotal)
+            }
+            Self::BareTotal if text.split_once(": ").is_some_and(|(word, _)| is_total(word)) => Some(Self::TotalOf),
+            Self::BareTotal => Some(Self::WithTotal),
+            other => Some(other),
         }
     }
 
-    /// Whether one of the row's first cells starts or ends as the commonest labels do. Most rows fail this quickly.
-    #[inline]
-    pub fn may_be_in(row: &Row) -> bool {
-        let lower = |bytes: &[u8; 3]| bytes.map(|byte| byte | 0x20);
-        (0..LABEL_CELLS).map(|field| row.get(field).as_bytes()).any(|text| {
-            let is_start = |start| {
-                matches!(
-                    &start,
-                    b"tot" | b"sum" | b"som" | b"sou" | b"sub" | b"ges" | b"zwi" | b"ave" | b"mea" | b"all" | b"sal"
-                )
-            };
-            text.first_chunk().map(lower).is_some_and(is_start)
-                || text.last_chunk().map(lower).is_some_and(|end| matches!(&end, b"tal" | b"nce"))
-        })
+    fn of_word(word: &[u8]) -> Option<Self> {
+        let mut lower = [0; LONGEST_WORD];
+        let lower = lower.get_mut(..word.len())?;
+        lower.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        match &*lower {
+            b"total" | b"totals" | b"totale" | b"totales" | b"totais" | b"totaal" | b"totaux" | b"totalt"
+            | b"totali" => Some(Self::BareTotal),
+            b"sum" | b"soma" | b"suma" | b"somme" | b"summe" | b"summa" | b"gesamt" | b"gesamtsumme"
+            | b"gesamtbetrag" => Some(Self::BareTotal),
+            b"subtotal" | b"subtotals" | b"sub-total" | b"sous-total" | b"zwischensumme" => Some(Self::Subtotal),
+            b"all" | b"average" | b"mean" | b"median" | b"count" | b"promedio" | b"moyenne" | b"mittelwert" => {
+                Some(Self::Summary)
+            }
+            b"balance" | b"saldo" | b"solde" | b"kontostand" | b"endsaldo" => Some(Self::Summary),
+            _ => None,
+        }
     }
-}
 
-fn is_among(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|known| known.eq_ignore_ascii_case(word))
+    /// Whether a cell starts with one of the commonest labels, or ends in one. Most fail at their first or last letters.
+    #[inline]
+    pub fn may_be_in(text: &str) -> bool {
+        let text = text.as_bytes();
+        let (&[a, b, c, ..], &[.., x, y, z]) = (text, text) else { return false };
+        let is_label = |word: Option<&[u8]>| word.and_then(Self::of_word).is_some();
+        let words = || text.split(|byte| matches!(byte, b' ' | b':'));
+        let start = [a | 0x20, b | 0x20, c | 0x20];
+        (matches!(
+            &start,
+            b"tot" | b"sum" | b"som" | b"sou" | b"sub" | b"ges" | b"zwi" | b"ave" | b"mea" | b"all" | b"sal"
+        ) && is_label(words().next()))
+            || (matches!(&[x | 0x20, y | 0x20, z | 0x20], b"tal" | b"nce") && is_label(words().next_back()))
+    }
 }
 
 /// Whether `text` is such as `No transactions found`.
 pub fn says_there_is_none(text: &str) -> bool {
-    text.split_once(' ').is_some_and(|(first, _)| is_among(NONE_WORDS, first))
+    const WORDS: [&str; 11] =
+        ["no", "nothing", "keine", "nenhum", "nenhuma", "sem", "sin", "aucun", "aucune", "nessun", "geen"];
+    text.split_once(' ').is_some_and(|(first, _)| WORDS.iter().any(|word| word.eq_ignore_ascii_case(first)))
 }
 
 /// The count in a note such as `(3 rows)` or `Total records: 3`.

@@ -11,6 +11,9 @@ use crate::data::cell::Cell;
 use crate::formats::text::{NOT_TEXT, Window};
 use crate::formats::{MAX_COLUMNS, MAX_RECORD_BYTES};
 
+/// A longer row could have so many fields that they must be counted as they are found.
+const MAX_QUICK_BYTES: usize = 16 << 10;
+
 /// Why the rest of the text cannot be split. Each reads on from a line number.
 #[derive(Debug, thiserror::Error)]
 pub enum SplitError {
@@ -203,6 +206,18 @@ impl FieldScanner {
         let delimiter = self.delimiter;
         let ends_field = |byte: u8| byte == delimiter || byte == b'\n' || byte == b'\r';
         let is_space = |byte: u8| (byte == b' ' || byte == b'\t') && byte != delimiter;
+        if let Some(end) = memchr::memchr3(b'\n', b'\r', b'"', bytes)
+            && let Some(&next) = bytes.get(end + 1)
+            && bytes[end] != b'"'
+            && !self.merges_spaces
+            && end < MAX_QUICK_BYTES
+        {
+            split_unquoted(&bytes[..end], delimiter, is_space, fields);
+            if fields.len() > MAX_COLUMNS {
+                return Err(SplitError::TooWide);
+            }
+            return Ok(Some((end, end + 1 + usize::from(bytes[end] == b'\r' && next == b'\n'))));
+        }
         let skip_spaces = |from: usize| from + bytes[from..].iter().take_while(|&&b| is_space(b)).count();
         let mut at = 0;
         loop {
@@ -246,6 +261,35 @@ impl FieldScanner {
             }
         }
     }
+}
+
+/// The common row, quickly: one with no quote in it.
+#[inline]
+fn split_unquoted(line: &[u8], delimiter: u8, is_space: impl Fn(u8) -> bool, fields: &mut Vec<Range<usize>>) {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    let mut next = 0;
+    let mut end_field = |at: usize| {
+        let (mut start, mut end) = (std::mem::replace(&mut next, at + 1), at);
+        while start < end && is_space(line[start]) {
+            start += 1;
+        }
+        while start < end && is_space(line[end - 1]) {
+            end -= 1;
+        }
+        fields.push(start..end);
+    };
+    let (words, rest) = line.as_chunks::<8>();
+    for (place, word) in words.iter().enumerate() {
+        // Eight bytes at a time: each that equals the delimiter is left with its high bit, and no other is.
+        let differences = u64::from_le_bytes(*word) ^ u64::from_le_bytes([delimiter; 8]);
+        let mut found = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        while found != 0 {
+            end_field(place * 8 + found.trailing_zeros() as usize / 8);
+            found &= found - 1;
+        }
+    }
+    (line.len() - rest.len()..line.len()).filter(|&at| line[at] == delimiter).for_each(&mut end_field);
+    end_field(line.len());
 }
 
 /// The first quote from `from` on that is not doubled, and whether any before it was.

@@ -9,29 +9,7 @@ use crate::load::Identity;
 
 const SOURCE_KEYS: [&str; 3] = ["from", "query", "body"];
 const PART_KEYS: [&str; 3] = ["member", "sheet", "records"];
-const SETTING_KEYS: [&str; 21] = [
-    "paginate",
-    "key",
-    "mode",
-    "columns",
-    "rename",
-    "select",
-    "partial",
-    "each_column",
-    "format",
-    "encoding",
-    "delimiter",
-    "header_line",
-    "header_rows",
-    "keep_totals",
-    "date_format",
-    "latest_year",
-    "names",
-    "nulls",
-    "decimal",
-    "date_order",
-    "timezone",
-];
+const PLACING_KEYS: [&str; 8] = ["paginate", "key", "mode", "columns", "rename", "select", "partial", "each_column"];
 
 /// Call it once the keys have been read, which registers the secrets in them.
 pub fn read(written: &ConfigTable) -> Identity {
@@ -39,7 +17,10 @@ pub fn read(written: &ConfigTable) -> Identity {
     // Laying a query out anew does not change it.
     let source = SOURCE_KEYS.map(|key| without_secrets(&text_of(key)).split_whitespace().collect::<Vec<_>>().join(" "));
     let parts = PART_KEYS.iter().filter(|key| written.contains_key(**key)).map(|key| format!("{key}={}", text_of(key)));
-    let settings = SETTING_KEYS.iter().filter_map(|&key| Some((key.to_owned(), in_one_form(key, written.get(key)?))));
+    let settings = PLACING_KEYS
+        .iter()
+        .chain(&Identity::DECODING_KEYS)
+        .filter_map(|&key| Some((key.to_owned(), in_one_form(key, written.get(key)?))));
     let cursor = written.get("cursor").into_iter().flat_map(|cursor| {
         [("cursor".to_owned(), cursor["column"].clone()), ("cursor.start".to_owned(), cursor["start"].clone())]
     });
@@ -61,7 +42,12 @@ fn in_one_form(key: &str, value: &Value) -> Value {
 
 /// Refuses a placeholder in a key that would keep its braces.
 pub fn check_no_placeholders(keys: &Keys, written: &ConfigTable) -> Result<(), KeyError> {
-    let plain_keys = PART_KEYS.iter().chain(&SETTING_KEYS).chain(&["cursor"]).filter(|key| **key != "timezone");
+    let plain_keys = PART_KEYS
+        .iter()
+        .chain(&PLACING_KEYS)
+        .chain(&Identity::DECODING_KEYS)
+        .chain(&["cursor"])
+        .filter(|key| **key != "timezone");
     for (key, value) in plain_keys.filter_map(|&key| Some((key, written.get(key)?))) {
         if let Some(name) = template::first_known_placeholder(&value.to_string(), &["item", "cursor"]) {
             return Err(keys.error(key, format!("{{{{ {name} }}}} is not filled in here; write the value itself")));
