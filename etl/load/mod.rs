@@ -81,7 +81,7 @@ struct LoadAttempt<'a> {
 
 enum Attempted {
     /// With whether there is anything to commit.
-    Done(Loaded, bool),
+    Done(Box<Loaded>, bool),
     NeedsFullScan,
 }
 
@@ -122,7 +122,7 @@ impl Load {
                         Commit::Plain if has_changes => database.commit().await?,
                         _ => database.rollback().await?,
                     }
-                    return Ok(loaded);
+                    return Ok(*loaded);
                 }
                 Ok(Attempted::NeedsFullScan) => database.rollback().await?,
                 Err(error) => {
@@ -194,7 +194,7 @@ impl LoadAttempt<'_> {
                 migration::forget(database, &table, keeps_appends).await?;
             }
         }
-        Ok(Attempted::Done(loaded, has_changes))
+        Ok(Attempted::Done(Box::new(loaded), has_changes))
     }
 
     /// Columns that store their numbers as text get a number type, if that loses no digit.
