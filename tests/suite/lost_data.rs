@@ -62,7 +62,7 @@ fn a_pipeline_that_never_uses_the_database_gets_none() {
 
 #[test]
 fn a_database_that_the_user_changed_on_purpose_is_a_warning_and_no_alarm() {
-    let steps = daily(&sql("a", "sql", "SELECT 1"));
+    let steps = daily(&sql("a", "sql", "DROP TABLE IF EXISTS absent"));
     let sandbox = Sandbox::new(&steps);
     sandbox.run();
     sandbox.write_config(&format!("database = 'sqlite:other.db'\n{steps}"));
@@ -147,7 +147,7 @@ fn a_script_that_sets_its_search_path_raises_no_alarm() {
 
 on_both_databases! {
     fn two_projects_with_a_pipeline_of_one_name_share_a_database_and_each_prunes_only_its_own(backend) {
-        let config = format!("[daemon]\nkeep_runs = 1\n{}", daily(&sql("a", "sql", "SELECT 1")));
+        let config = format!("[daemon]\nkeep_runs = 1\n{}", daily(&sql("a", "sql", "DROP TABLE IF EXISTS absent")));
         let busy = Sandbox::on(backend, &config);
         let quiet = Sandbox::new(&config).with_env("ETLD_DATABASE_URL", busy.database.url());
         quiet.run();
@@ -167,7 +167,7 @@ on_both_databases! {
     }
 
     fn a_replaced_database_raises_the_alarm(backend) {
-        let sandbox = Sandbox::on(backend, &daily(&sql("a", "sql", "SELECT 1")));
+        let sandbox = Sandbox::on(backend, &daily(&sql("a", "sql", "DROP TABLE IF EXISTS absent")));
         sandbox.run();
         assert_lacks(&sandbox.etld(&["run"]).stdout, ALARM);
         sandbox.query("DROP TABLE _etld_receipts");

@@ -72,7 +72,7 @@ on_both_databases! {
     }
 
     fn history_output_and_receipts_are_kept_by_count(backend) {
-        let steps = sql("s", "sql", "SELECT 1") + &command("a", "echo output $ETLD_RUN_ID; test $ETLD_RUN_ID != 4");
+        let steps = sql("s", "sql", "DROP TABLE IF EXISTS absent") + &command("a", "echo output $ETLD_RUN_ID; test $ETLD_RUN_ID != 4");
         let sandbox = Sandbox::on(backend, &format!("[daemon]\nkeep_runs = 4\nkeep_output = 1\n{}", daily(&steps)));
         (0..7).for_each(|_| drop(sandbox.etld(&["run", "--no-notify"])));
         assert_eq!(sandbox.history().iter().map(|run| run.id).collect::<Vec<_>>(), [7, 6, 5, 4]);
@@ -83,7 +83,7 @@ on_both_databases! {
     }
 
     fn doctor_passes_a_sound_set_up_and_leaves_nothing_behind(backend) {
-        let sandbox = Sandbox::on(backend, &daily(&(sql("s", "sql", "SELECT 1") + &command("a", "cd /; true"))));
+        let sandbox = Sandbox::on(backend, &daily(&(sql("s", "sql", "DROP TABLE IF EXISTS absent") + &command("a", "cd /; true"))));
         sandbox.etld(&["run", "--no-notify"]);
         let report = sandbox.etld(&["doctor"]).expect_code(0).stdout;
         assert_eq!(report.matches("a fresh process read it back").count(), 2, "{report}");

@@ -37,7 +37,7 @@ fn no_mode_leaves_anything_for_the_next_client() {
         // As a client that sets no name of its own.
         let state = || psql(&format!("{}?application_name=", pool.url), &[], SESSION_STATE).unwrap();
         let before = state();
-        let sandbox = project("sqlite:data.db", "SELECT 1").with_env("ETLD_LEDGER_URL", &pool.url);
+        let sandbox = project("sqlite:data.db", "DROP TABLE IF EXISTS absent").with_env("ETLD_LEDGER_URL", &pool.url);
         let output = sandbox.etld(&["history"]).expect_code(code);
         assert_eq!(printed(&output).contains(REFUSAL), code != 0, "{output:?}");
         assert_eq!(state(), before, "in {mode} mode");
