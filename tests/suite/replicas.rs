@@ -96,7 +96,7 @@ fn assert_taken_over_within(limit: Duration, what: &str, since: Instant) {
 #[test]
 #[ignore = "needs Docker"]
 fn the_demo_runs_once_on_three_replicas_under_the_compose_override() {
-    let cluster = Cluster::start(None, "DROP TABLE IF EXISTS absent");
+    let cluster = Cluster::start(None, "SELECT 1");
     assert_contains(cluster.telegram.wait_for_message("Movers (invented prices)").first_line(), "✅ demo");
     assert_eq!(cluster.number("SELECT count(*) FROM bars"), 1510);
     assert_eq!(cluster.number("SELECT count(*) FROM _etld_ledger.runs"), 1);
