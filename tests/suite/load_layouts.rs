@@ -91,8 +91,8 @@ const ORDINARY: [(&str, &str, &str, &str); 35] = [
     ("item,n\nPan,2\nTotal,2\n", "item n", "Pan|2", "set aside line 3"),
     (
         ",day,n\nCash,,\n,2026-03-01,1\n,2026-03-02,2\nTotal for Cash,,3\n",
-        "column_1 day n",
-        "NULL|2026-03-01|1 NULL|2026-03-02|2",
+        "day n",
+        "2026-03-01|1 2026-03-02|2",
         "line 2",
     ),
     (

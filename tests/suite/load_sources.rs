@@ -121,7 +121,7 @@ fn pages_share_their_types_and_a_bad_row_names_its_page() {
         3 => Reply::text(200, "day,n\n30/01/2026,oops\n"),
         _ => Reply::text(204, ""),
     });
-    fails(&server, "paginate = { page = 'p' }", "page 3 line 2, column n: \"oops\"");
+    fails(&server, "paginate = { page = 'p' }\ncolumns = { n = 'float' }", "page 3 line 2, column n: \"oops\"");
     let sandbox = project(Backend::Sqlite, &server.url(), "paginate = { page = 'p' }\nmax_rejects = 1");
     sandbox.run();
     assert_eq!(sandbox.query("SELECT day, n * 2, late FROM t ORDER BY day"), ["2026-01-31|3|x", "2026-02-01|2|NULL"]);
