@@ -52,8 +52,8 @@ pub struct DueInputs {
     pub update: Vec<LoadedFile>,
     /// Each input that is skipped for having the records of another, with what it repeats.
     pub copies: Vec<(String, LoadedFile)>,
-    /// Each input that is appended though it has some records of another, with that one.
-    pub overlaps: Vec<(String, LoadedFile)>,
+    /// The first input that is appended though it has some records of another, with that one.
+    pub overlap: Option<(String, LoadedFile)>,
     /// An input that this step appended earlier is still there.
     pub meets_own_input: bool,
 }
@@ -267,10 +267,10 @@ fn append(
                 let earlier = latest.filter(|latest| latest.records > 0 || (is_file && latest.content.is_empty()));
                 let earlier = earlier.filter(|earlier| !has_left(earlier) || records.overlaps(&earlier.ends));
                 let skip = records_loaded(load, memory, (name, file), earlier, start, exists)?;
-                if skip == 0 && is_file && !load.is_each_input_new {
+                if skip == 0 && is_file && !load.is_each_input_new && decision.overlap.is_none() {
                     let other =
-                        appended.all.iter().copied().filter(counts).rfind(|other| records.overlaps(&other.ends));
-                    decision.overlaps.extend(other.map(|other| (name.clone(), other.clone())));
+                        appended.all.iter().copied().rfind(|other| records.overlaps(&other.ends) && counts(other));
+                    decision.overlap = other.map(|other| (name.clone(), other.clone()));
                 }
                 skip
             }

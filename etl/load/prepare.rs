@@ -138,7 +138,7 @@ impl Recalled {
                 reset_command(&run.owner, load)
             ));
         }
-        if let Some((name, other)) = decision.overlaps.first() {
+        if let Some((name, other)) = &decision.overlap {
             memory.warnings.push(format!(
                 "{name} repeats rows of {}, and they were added again; to have each once, set a `key`, \
                  or if they are new events, write mode = \"append\"",

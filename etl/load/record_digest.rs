@@ -78,7 +78,7 @@ impl RecordDigest {
 
     /// Whether these records include those that begin or end the input with these `ends`.
     pub fn overlaps(&self, ends: &str) -> bool {
-        pairs_in(ends).any(|pair| self.known_pairs.contains(&pair))
+        !self.known_pairs.is_empty() && pairs_in(ends).any(|pair| self.known_pairs.contains(&pair))
     }
 
     /// Whether these records begin with all of those that `content` stands for.

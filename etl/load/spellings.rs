@@ -91,7 +91,7 @@ impl<'a> Speller<'a> {
             return Spelling::default();
         }
         let known = self.known.entry(layout.to_owned()).or_default().entry(key).or_default();
-        std::mem::replace(known, Spelling { mark: known.mark.or(spelling.mark), order: known.order.or(spelling.order) })
+        std::mem::replace(known, known.or(spelling))
     }
 
     fn recall(&self, layout: &str, key: &str) -> Spelling {
@@ -111,10 +111,7 @@ impl<'a> Speller<'a> {
         let mut shown = Vec::new();
         for &column in columns {
             let (own, recalled) = (self.own_spelling(survey, column), self.recall(&layout, &key_of(survey, column.0)));
-            locale.learn(
-                &survey.profiles[column.0],
-                Spelling { mark: own.mark.or(recalled.mark), order: own.order.or(recalled.order) },
-            );
+            locale.learn(&survey.profiles[column.0], own.or(recalled));
             shown.push((own, recalled));
         }
         let settle = |(&(column, kind, _), (own, recalled)): (&TypedColumn, (Spelling, Spelling))| {

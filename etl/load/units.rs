@@ -8,19 +8,13 @@ use crate::formats::error::{Result, refuse};
 /// What is remembered of a column whose numbers have had no unit.
 const NONE: &str = "";
 
-/// The unit to read a column in, and the name to remember for it.
-pub struct SettledUnit {
-    pub unit: Option<Unit>,
-    pub name: Option<String>,
-}
-
-/// `inputs` are each input's name, with its profile of the column.
-pub fn settle(
+/// The name of the column's unit, to be remembered. `inputs` are each input's name, with its profile of the column.
+pub fn settle<'a>(
     column: &str,
     inputs: &[(&str, &Profile)],
-    remembered: Option<&str>,
+    remembered: Option<&'a str>,
     reset_command: &str,
-) -> Result<SettledUnit> {
+) -> Result<Option<&'a str>> {
     let mut name = remembered;
     for &(input, profile) in inputs {
         let own = profile.unit().map(Unit::name).or(profile.has_bare_numbers().then_some(NONE));
@@ -40,5 +34,5 @@ pub fn settle(
             (before, own) => before.or(own),
         };
     }
-    Ok(SettledUnit { unit: name.and_then(Unit::named), name: name.map(str::to_owned) })
+    Ok(name)
 }

@@ -126,26 +126,23 @@ impl Planner<'_> {
     }
 
     fn settle_units(&self, plan: &mut Plan, surveys: &[Survey]) -> Result<()> {
-        let mut inputs = vec![Vec::new(); plan.fields.len()];
-        for (survey, input) in surveys.iter().zip(&plan.inputs) {
-            for mapping in &input.columns {
-                inputs[mapping.field].extend(mapping.column.map(|column| (&*survey.name, &survey.profiles[column])));
-            }
-        }
+        let sources = sources_by_field(plan, surveys);
         let (mut units, mut new) = (vec![None; plan.fields.len()], BTreeMap::<&str, Vec<&String>>::new());
         for (place, field) in
             plan.fields.iter().enumerate().filter(|(_, field)| field.kind.is_some_and(Type::is_number))
         {
+            let inputs: Vec<_> =
+                sources[place].iter().map(|&(survey, column)| (&*survey.name, &survey.profiles[column])).collect();
             // With no earlier rows left, there is none to disagree with.
             let has_earlier_rows = !self.table.is_empty;
             let remembered =
                 self.headers.get(&field.name).and_then(|column| column.unit.as_deref()).filter(|_| has_earlier_rows);
-            let settled = units::settle(&field.name, &inputs[place], remembered, self.reset_command)?;
-            if let Some(unit) = settled.unit.filter(|unit| remembered != Some(unit.name())) {
+            let name = units::settle(&field.name, &inputs, remembered, self.reset_command)?;
+            units[place] = name.and_then(Unit::named);
+            if let Some(unit) = units[place].filter(|unit| remembered != Some(unit.name())) {
                 new.entry(unit.name()).or_default().push(&field.name);
             }
-            units[place] = settled.unit;
-            plan.units.extend(settled.name.map(|name| (place, name)));
+            plan.units.extend(name.map(|name| (place, name.to_owned())));
         }
         for (unit, columns) in new {
             plan.notes.push(match text::few(&columns) {
@@ -169,24 +166,18 @@ impl Planner<'_> {
                 None => return absent("columns", name, "the input", names.iter().map(String::as_str)),
             };
         }
-        let mut columns = vec![Vec::new(); plan.fields.len()];
-        for (survey, input) in surveys.iter().zip(&plan.inputs) {
-            for mapping in &input.columns {
-                columns[mapping.field]
-                    .extend(mapping.column.map(|column| (&survey.profiles[column], &survey.declared_types[column])));
-            }
-        }
         let slips = if self.load.max_rejects > 0 { Slips::All } else { Slips::Rare };
-        let evidence = plan.fields.iter().zip(columns).map(|(field, columns)| {
-            let profiles = || columns.iter().map(|&(profile, _)| profile);
+        let evidence = plan.fields.iter().zip(sources_by_field(plan, surveys)).map(|(field, sources)| {
+            let columns =
+                || sources.iter().map(|&(survey, column)| (&survey.profiles[column], &survey.declared_types[column]));
+            let profiles = || columns().map(|(profile, _)| profile);
             // Words such as NA are text only if the whole column has nothing else.
             let only_words = plan.is_final && profiles().any(Profile::has_cells);
             let text = Family { kind: Type::Text, text_cause: None };
             // An input with neither a type nor a value for the column has no say.
-            let mut types = columns
-                .iter()
+            let mut types = columns()
                 .filter(|(profile, declared)| declared.is_some() || profile.has_cells())
-                .map(|&(_, declared)| declared);
+                .map(|(_, declared)| declared);
             let first = types.next().cloned().flatten();
             Evidence {
                 stored: self.table.column(&field.name),
@@ -208,4 +199,15 @@ impl Planner<'_> {
         });
         Ok(evidence.collect())
     }
+}
+
+/// By field, each input that has it, with its column there.
+fn sources_by_field<'s>(plan: &Plan, surveys: &'s [Survey]) -> Vec<Vec<(&'s Survey, usize)>> {
+    let mut sources = vec![Vec::new(); plan.fields.len()];
+    for (survey, input) in surveys.iter().zip(&plan.inputs) {
+        for mapping in &input.columns {
+            sources[mapping.field].extend(mapping.column.map(|column| (survey, column)));
+        }
+    }
+    sources
 }

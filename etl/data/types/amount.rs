@@ -65,6 +65,14 @@ impl Unit {
         UNITS.iter().position(|spellings| spellings.contains(&spelling)).map(|place| Self(place as u8))
     }
 
+    /// The unit that `spelling` names, where `side` is all that stands on its side of the number.
+    fn written_in(side: &str, spelling: &str) -> Option<Self> {
+        // `USD100` and `EUR-7` may be codes.
+        let may_be_code =
+            spelling.bytes().all(|byte| byte.is_ascii_alphabetic()) && !side.contains(char::is_whitespace);
+        if may_be_code { None } else { Self::named(spelling) }
+    }
+
     pub fn name(self) -> &'static str {
         UNITS[usize::from(self.0)][0]
     }
@@ -93,6 +101,15 @@ impl<'a> Amount<'a> {
         if matches!(before, "" | "-" | "−" | "+") && matches!(after, "" | "." | ",") {
             return Some(amount);
         }
+        let prefix = before.trim_matches(|c: char| c.is_whitespace() || matches!(c, '(' | '-' | '−' | '+'));
+        let suffix = after.trim_matches(|c: char| c.is_whitespace() || matches!(c, ')' | '-' | '−'));
+        // Most text with a digit in it ends here.
+        amount.unit = match (prefix, suffix) {
+            ("", "") => None,
+            (_, "") => Some(Unit::written_in(before, prefix)?),
+            ("", _) => Some(Unit::written_in(after, suffix)?),
+            _ => return None,
+        };
         amount.bare = &text[start..end];
         let count = |side: &str, sign: char| side.matches(sign).count();
         let (opened, closed) = (count(before, '('), count(after, ')'));
@@ -100,18 +117,7 @@ impl<'a> Amount<'a> {
         let pluses = count(before, '+');
         (before.len() + after.len() <= 16 && opened == closed && opened + minuses + pluses <= 1).then_some(())?;
         (amount.is_negated, amount.is_in_parentheses) = (opened + minuses == 1, opened == 1);
-        let prefix = before.trim_matches(|c: char| c.is_whitespace() || "(-−+".contains(c));
-        let suffix = after.trim_matches(|c: char| c.is_whitespace() || ")-−".contains(c));
-        let (spelling, is_touching) = match (prefix, suffix) {
-            ("", "") => return amount.is_negated.then_some(amount),
-            (_, "") => (prefix, !before.contains(char::is_whitespace)),
-            ("", _) => (suffix, !after.contains(char::is_whitespace)),
-            _ => return None,
-        };
-        // `USD100` and `EUR-7` may be codes.
-        let may_be_code = is_touching && spelling.bytes().all(|byte| byte.is_ascii_alphabetic());
-        amount.unit = Some(Unit::named(spelling).filter(|_| !may_be_code)?);
-        Some(amount)
+        (amount.is_negated || amount.unit.is_some()).then_some(amount)
     }
 
     /// A spreadsheet's accounting format shows zero as `$ -`.

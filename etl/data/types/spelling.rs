@@ -20,6 +20,13 @@ pub struct Spelling {
     pub order: Option<DateOrder>,
 }
 
+impl Spelling {
+    /// With what it leaves open taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self { mark: self.mark.or(other.mark), order: self.order.or(other.order) }
+    }
+}
+
 /// What settles a spelling that a column's own values leave open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ground {

@@ -30,11 +30,16 @@ pub fn amounts(cell: Cell<'_>) -> [Option<f64>; 2] {
     match cell {
         Cell::Integer(number) => [Some(number as f64); 2],
         Cell::Float(number) => [Some(number); 2],
-        Cell::Untyped(text) => DecimalMark::BOTH.map(|mark| match number::simple(text, Some(mark)) {
-            Some(simple) => Some(number::simple_float(simple)),
-            None if text.len() > 40 => None,
-            None => Number::of_amount(&Amount::split(text)?, mark, &mut String::new())?.float(),
-        }),
+        Cell::Untyped(text) => match number::simple(text, Some(DecimalMark::Point)) {
+            Some(whole @ (_, 0)) => [Some(number::simple_float(whole)); 2],
+            // Only with three places could the point be grouping thousands.
+            Some(simple @ (_, 1..=2 | 4..)) => [Some(number::simple_float(simple)), None],
+            _ => {
+                let amount = Some(text).filter(|text| text.len() <= 40).and_then(Amount::split);
+                let mut digits = String::new();
+                DecimalMark::BOTH.map(|mark| Number::of_amount(amount.as_ref()?, mark, &mut digits)?.float())
+            }
+        },
         _ => [None; 2],
     }
 }

@@ -46,7 +46,7 @@ impl Lines {
     fn add(&mut self, row: &Row) {
         self.count += 1;
         if self.first.len() < Self::NAMED {
-            let label = row.iter().find(|text| !text.is_empty()).unwrap_or_default();
+            let label = row.cells().next().unwrap_or_default();
             let start: String = crate::base::redact::scrub(label).chars().take(40).collect();
             let cut = if start.len() < label.len() { "…" } else { "" };
             self.first.push(format!("line {} ({})", row.line, quote(&format!("{start}{cut}"))));
@@ -111,7 +111,7 @@ impl<R: Rows + 'static> Grid<R> {
     fn classify(&mut self) -> RowKind {
         let kind = match self.layout.footers.classify(&self.row) {
             RowKind::Data => RowKind::Data,
-            _ if !self.keeps_totals || self.flaw().is_some() => self.layout.footers.classify(&self.row),
+            kind if !self.keeps_totals || self.flaw().is_some() => kind,
             RowKind::Totals | RowKind::TotalsIfLast | RowKind::CalledTotal => RowKind::CalledTotal,
             RowKind::Heading | RowKind::NoteIfLast => RowKind::Data,
         };
@@ -159,8 +159,8 @@ impl<R: Rows + 'static> Grid<R> {
     fn set_footer_aside(&mut self, row: &Row, kind: RowKind) {
         self.set_aside.add(row);
         self.stated_count = self.stated_count.or(labels::stated_count(row));
-        let cells = || row.iter().filter(|text| !text.is_empty());
-        if kind == RowKind::NoteIfLast && cells().count() > 2 && cells().any(|text| Shape::of(text).is_typed()) {
+        if kind == RowKind::NoteIfLast && row.cells().count() > 2 && row.cells().any(|text| Shape::of(text).is_typed())
+        {
             self.set_aside_like_data.add(row);
         }
     }

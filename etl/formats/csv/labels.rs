@@ -22,7 +22,7 @@ pub enum Label {
 impl Label {
     /// The plainest among a row's first cells.
     pub fn of(row: &Row) -> Option<Self> {
-        row.iter().filter(|text| !text.is_empty()).take(LABEL_CELLS).filter_map(Self::of_cell).max()
+        row.cells().take(LABEL_CELLS).filter_map(Self::of_cell).max()
     }
 
     fn of_cell(text: &str) -> Option<Self> {

@@ -52,8 +52,8 @@ impl Interpretation {
         for place in places {
             let table = table_at(place);
             let is_allowed = place == 0 || settings.first_line().is_some() || may_skip(&table, &rows[..place]);
-            if is_allowed && table.score() > score {
-                (header, score) = (place, table.score());
+            if let Some(better) = is_allowed.then(|| table.score()).filter(|own| *own > score) {
+                (header, score) = (place, better);
             }
         }
         Self { separator, rows, header, score }

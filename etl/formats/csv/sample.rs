@@ -40,7 +40,7 @@ impl SampledRow {
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
-        self.row.iter().filter(|text| !text.is_empty())
+        self.row.cells()
     }
 
     /// Whether it is a caption, a comment, or a label with its value.

@@ -88,6 +88,11 @@ impl Row {
         (0..self.len()).map(|field| self.get(field))
     }
 
+    /// The fields that are not empty.
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter(|text| !text.is_empty())
+    }
+
     /// The number of fields up to the last that is not empty.
     pub fn filled(&self) -> usize {
         self.fields.iter().rposition(|range| !range.is_empty()).map_or(0, |last| last + 1)

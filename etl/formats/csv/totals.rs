@@ -80,7 +80,7 @@ impl Sums {
         Comparison {
             // The third row's number is the sum of the first two by chance.
             adds_up: sums > 0 && (sums == numbers || sums > serials) && (self.rows > 1 || self.has_gap(row)),
-            stand_alone: numbers == row.iter().filter(|text| !text.is_empty()).count(),
+            stand_alone: numbers == row.cells().count(),
             are_all_sums_or_means: self.rows > 2 && numbers > 0 && (sums == numbers || means == numbers),
             are_trivial: match self.rows {
                 0 => !row.raw().contains(|digit| matches!(digit, '1'..='9')),
