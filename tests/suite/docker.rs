@@ -200,7 +200,7 @@ fn the_summary_arrives_a_stop_is_prompt_and_history_survives_down_and_up() {
     let history = history_of(container);
     assert_eq!((history[0].id, &*history[0].status), (second.id, "ok"));
     assert_eq!(history.last().unwrap().step("bars").rows, Some(1510));
-    assert_eq!(second.step("bars").status, "no_data", "the bars are still there");
+    assert_eq!(second.step("prices").status, "no_data", "the bars are still there");
 }
 
 #[test]
