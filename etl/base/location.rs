@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sqlx::ConnectOptions;
+use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -74,5 +75,47 @@ impl std::fmt::Display for Location {
 impl std::fmt::Debug for Location {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Display::fmt(self, formatter)
+    }
+}
+
+/// Where a database is that etld only reads.
+#[derive(Clone, PartialEq)]
+pub enum SourceLocation {
+    Database(Location),
+    /// MySQL or MariaDB.
+    Mysql(String),
+}
+
+impl SourceLocation {
+    pub const SCHEMES: [&str; 5] = ["sqlite", "postgres", "postgresql", "mysql", "mariadb"];
+
+    /// As [`Location::parse`], and also `mysql://…` or `mariadb://…`.
+    pub fn parse(url: &str, dir: &Path) -> Result<Self, String> {
+        let url = url.trim();
+        match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+            Some("mysql" | "mariadb") => mysql_options(url).map(|_| Self::Mysql(url.to_owned())).map_err(|error| {
+                format!(
+                    "is not a valid URL ({error}); write mysql://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded"
+                )
+            }),
+            Some(scheme) if Self::SCHEMES.contains(&scheme) => Location::parse(url, dir).map(Self::Database),
+            _ => Err("is not a database URL; write postgres://…, mysql://… or sqlite:PATH".into()),
+        }
+    }
+}
+
+pub fn mysql_options(url: &str) -> Result<MySqlConnectOptions, sqlx::Error> {
+    MySqlConnectOptions::from_url(&url::Url::parse(url).map_err(sqlx::Error::config)?)
+}
+
+/// Names the database without its credentials.
+impl std::fmt::Display for SourceLocation {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let options = match self {
+            Self::Database(location) => return location.fmt(formatter),
+            Self::Mysql(url) => mysql_options(url).map_err(|_| std::fmt::Error)?,
+        };
+        let database = options.get_database().unwrap_or_default();
+        write!(formatter, "mysql://{}:{}/{database}", options.get_host(), options.get_port())
     }
 }

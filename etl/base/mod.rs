@@ -18,5 +18,5 @@ pub mod text;
 pub mod time;
 pub mod zone;
 
-pub use location::Location;
+pub use location::{Location, SourceLocation};
 pub use step_error::StepError;

@@ -16,6 +16,18 @@ pub enum StepError {
     Abort(String),
 }
 
+impl StepError {
+    /// The same error, with what was being done in front of it.
+    #[cold]
+    pub(crate) fn during(self, activity: impl std::fmt::Display) -> Self {
+        match self {
+            Self::NoData(_) => self,
+            Self::Retryable(cause) => Self::Retryable(format!("{activity}: {cause}")),
+            Self::Abort(cause) => Self::Abort(format!("{activity}: {cause}")),
+        }
+    }
+}
+
 impl From<FetchError> for StepError {
     fn from(error: FetchError) -> Self {
         if error.transient { Self::Retryable(error.cause) } else { Self::Abort(error.cause) }

@@ -84,8 +84,13 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(width: usize, order: RowOrder) -> Self {
+        Self::with_room(FULL_BYTES, width, order)
+    }
+
+    /// For one that will be given rows until its [`size`](Self::size) reaches `room`.
+    pub fn with_room(room: usize, width: usize, order: RowOrder) -> Self {
         // Growing in steps would leave as much again behind; pages not reached cost nothing.
-        let bytes = Vec::with_capacity(FULL_BYTES + FULL_BYTES / 16);
+        let bytes = Vec::with_capacity(room + room / 16);
         Self { width, order, bytes, spans: Vec::new(), cells: Vec::new(), repeated: 0 }
     }
 
@@ -130,7 +135,16 @@ impl Batch {
 
     /// Whether it is time to write this batch and start another.
     pub fn is_full(&self) -> bool {
-        self.bytes.len() + self.spans.len() * size_of::<RowSpan>() >= FULL_BYTES
+        self.size() >= FULL_BYTES
+    }
+
+    /// The memory that its rows take.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.spans.len() * size_of::<RowSpan>()
+    }
+
+    pub fn row(&self, index: usize) -> Option<PackedRow<'_>> {
+        self.spans.get(index).map(|span| span.row(&self.bytes))
     }
 
     /// The rows, with those that were repeated.

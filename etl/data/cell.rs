@@ -1,6 +1,7 @@
 //! The values that pass from a decoder to the writer, and the types of their columns.
 
 use std::fmt;
+use std::io::Write as _;
 
 use chrono::{NaiveDate, NaiveDateTime};
 
@@ -95,7 +96,44 @@ pub enum Cell<'a> {
     Bytes(&'a [u8]),
 }
 
+/// Room for the longest time that [`Cell::spell_time`] spells.
+pub type TimeRoom = [u8; 30];
+
 impl Cell<'_> {
+    /// A 32-bit float as the number that its digits show: 0.1, and not 0.10000000149011612.
+    pub fn of_single(number: f32) -> Self {
+        Cell::Float(zmij::Buffer::new().format(number).parse().unwrap_or(number.into()))
+    }
+
+    /// A date or a time as `Display` spells it, at a fraction of the cost. `None` for a rare one, or another cell.
+    #[inline]
+    pub fn spell_time(self, room: &mut TimeRoom) -> Option<&str> {
+        let length = match self {
+            Cell::Date(date) => time::spell_date(date, room)?,
+            Cell::Timestamp(local) => time::spell_date_and_time(local, b' ', room)?,
+            Cell::Instant(utc) => {
+                let length = time::spell_date_and_time(utc, b'T', room)?;
+                room[length] = b'Z';
+                length + 1
+            }
+            _ => return None,
+        };
+        str::from_utf8(&room[..length]).ok()
+    }
+
+    /// Appends what `Display` spells.
+    #[inline]
+    pub fn spell(self, out: &mut Vec<u8>) {
+        match self {
+            Cell::Untyped(text) | Cell::Text(text) | Cell::Decimal(text) => out.extend_from_slice(text.as_bytes()),
+            Cell::Integer(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+            _ => match self.spell_time(&mut TimeRoom::default()) {
+                Some(text) => out.extend_from_slice(text.as_bytes()),
+                None => write!(out, "{self}").expect("a vector takes any bytes"),
+            },
+        }
+    }
+
     /// `infinity` or `-infinity`, if this is a date or a time that stands for one.
     pub fn endless(self) -> Option<&'static str> {
         match self {
@@ -126,6 +164,31 @@ impl fmt::Display for Cell<'_> {
             Cell::Bytes(bytes) => {
                 f.write_str("\\x")?;
                 bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_spelling_of_a_time_is_the_usual_one() {
+        for text in [
+            "2027-01-31T23:59:07",
+            "0001-01-01T00:00:00.120",
+            "9999-12-31T01:02:03.000450",
+            "2027-01-31T00:00:00.000000001",
+            "+10000-01-01T00:00:00",
+        ] {
+            let time: NaiveDateTime = text.parse().unwrap();
+            for cell in
+                [Cell::Date(time.date()), Cell::Timestamp(time), Cell::Instant(time), Cell::Date(NaiveDate::MAX)]
+            {
+                let mut spelled = Vec::new();
+                cell.spell(&mut spelled);
+                assert_eq!(str::from_utf8(&spelled).unwrap(), cell.to_string());
             }
         }
     }

@@ -2,8 +2,11 @@
 
 pub mod batch;
 pub mod cell;
+pub mod decimal;
+pub mod losses;
 pub mod names;
 pub mod packed;
+pub mod sink;
 mod table_name;
 pub mod types;
 mod value;

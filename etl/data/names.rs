@@ -34,3 +34,16 @@ pub fn pair(wanted: &[impl AsRef<str>], among: &[impl AsRef<str>]) -> Vec<Option
     }
     places
 }
+
+/// For where a name can stand only once, as in a JSON object: one that comes again gets a number.
+pub fn unique(columns: &[String]) -> Vec<String> {
+    let name = |(place, column): (usize, &String)| match columns[..place]
+        .iter()
+        .filter(|earlier| *earlier == column)
+        .count()
+    {
+        0 => column.clone(),
+        earlier => format!("{column}_{}", earlier + 1),
+    };
+    columns.iter().enumerate().map(name).collect()
+}

@@ -17,6 +17,28 @@ impl Dialect {
         if location.is_postgres() { Self::Postgres } else { Self::Sqlite }
     }
 
+    pub(super) fn is_postgres(self) -> bool {
+        self == Self::Postgres
+    }
+
+    /// The same for any two spellings that the database takes for one exact name.
+    pub fn fold_case(self, name: &str) -> String {
+        if self == Self::Sqlite { name.to_ascii_lowercase() } else { name.to_owned() }
+    }
+
+    pub fn is_same_name(self, name: &str, other: &str) -> bool {
+        name == other || (self == Self::Sqlite && name.eq_ignore_ascii_case(other))
+    }
+
+    pub fn has_schemas(self) -> bool {
+        self == Self::Postgres
+    }
+
+    /// Whether a new table takes its rows much faster in key order, as its key cannot be built after them.
+    pub fn prefers_key_order(self) -> bool {
+        self == Self::Sqlite
+    }
+
     /// Whether a column holds only values of its declared type.
     pub fn enforces_types(self) -> bool {
         self == Self::Postgres

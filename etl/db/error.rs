@@ -1,9 +1,14 @@
 //! A database's error in its own words, and whether trying again can help.
 
 use rusqlite::ffi::{SQLITE_BUSY, SQLITE_LOCKED};
+use sqlx::mysql::MySqlDatabaseError;
 use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
 
 use crate::base::{StepError, text};
+
+/// Too many connections, a shutdown, a lock, a deadlock, a query or connection that was killed, and a table that
+/// was altered after the snapshot began.
+const PASSING_MYSQL_ERRORS: [u16; 8] = [1040, 1203, 1053, 1205, 1213, 1317, 1927, 1412];
 
 /// An error from SQLite or PostgreSQL. With `?` it becomes the right [`StepError`](crate::StepError).
 #[derive(Clone, Debug, thiserror::Error)]
@@ -124,6 +129,12 @@ impl From<sqlx::Error> for DatabaseError {
             let transient = matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed);
             return Self { transient, ..Self::permanent(text::causes(&error)) };
         };
+        if let Some(mysql) = refusal.try_downcast_ref::<MySqlDatabaseError>() {
+            return Self {
+                transient: PASSING_MYSQL_ERRORS.contains(&mysql.number()),
+                ..Self::permanent(mysql.message())
+            };
+        }
         let Some(postgres) = refusal.try_downcast_ref::<PgDatabaseError>() else {
             let code = refusal.code().and_then(|code| code.parse().ok());
             return Self::from_sqlite(code.unwrap_or(0), refusal.message().to_owned());

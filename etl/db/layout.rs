@@ -113,7 +113,7 @@ impl Layout {
         !self.key.is_empty() && !self.is_patch && self.key.iter().all(|&place| is_exact(&self.fields[place]))
     }
 
-    pub(super) fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.fields.len() + usize::from(self.is_patch)
     }
 

@@ -1,16 +1,22 @@
 //! One API over SQLite and PostgreSQL: connections, the user's SQL, receipts, and the bulk writer.
 //!
 //! `sqlite/` and `postgres/` hold what differs between the two, in files of the same names. The files
-//! here say what is done, and hand each part to one or the other.
+//! here say what is done, and hand each part to one or the other. `mysql/` only reads, through a `Snapshot`.
 
 mod dialect;
+mod encoder;
 mod error;
 mod fence;
 mod layout;
 mod limit;
+mod mirror;
+mod mirror_table;
+mod mysql;
 mod postgres;
 pub mod receipts;
 mod script;
+mod snapshot;
+mod source_table;
 mod sqlite;
 mod table;
 mod tokens;
@@ -23,11 +29,17 @@ use sqlx::sqlite::SqliteConnection;
 use sqlx::{AssertSqlSafe, Column as _, Connection, Either, Executor, Row as _};
 
 pub use dialect::Dialect;
+pub use encoder::{append_key, read_encoded};
 pub use error::DatabaseError;
 pub use fence::Fence;
 pub use layout::{Field, Layout, Mode, Target, Written};
 pub use limit::Limit;
+pub use mirror::{DELETED_AT, Keeps, MirrorRows, StagedRows, StoredRow};
+pub use mirror_table::{Batches, MirrorColumn, MirrorTable};
+pub use postgres::types::decimal_digits;
 pub use script::{Script, Statement};
+pub use snapshot::Snapshot;
+pub use source_table::{ColumnTypes, SourceName, SourceTable};
 pub use table::{Column, ListedTable, Table};
 pub use writer::Writer;
 

@@ -4,7 +4,7 @@
 use super::sqlite;
 use super::tokens::{self, Token, next_token};
 use crate::base::text;
-use crate::data::{Value, quote_name};
+use crate::data::Value;
 
 /// Words after which a value is due, so that a `?` there is a parameter and not PostgreSQL's operator.
 const BEFORE_A_VALUE: [&str; 20] = [
@@ -120,8 +120,8 @@ impl Statement {
     }
 
     /// A query that counts the rows which this one would give if it asked for `IS NULL` where it asks for
-    /// `> :name`, and in which `column` is NULL. `None` if it compares `name` in any other way.
-    pub fn count_of_nulls(&self, name: &str, column: &str) -> Option<Self> {
+    /// `> :name`, and in which `column_sql` is NULL. `None` if it compares `name` in any other way.
+    pub fn count_of_nulls(&self, name: &str, column_sql: &str) -> Option<Self> {
         let mut count = Self { pieces: vec![format!("SELECT count(*) FROM ({}", self.pieces[0])], ..Self::default() };
         for (parameter, after) in self.names.iter().zip(&self.pieces[1..]) {
             if parameter != name {
@@ -135,7 +135,7 @@ impl Statement {
                 after.strip_prefix("::").map_or(after.as_str(), |cast| cast.trim_start_matches(char::is_alphanumeric));
             count.pieces.push(format!("{operand} IS NULL{after}"));
         }
-        count.pieces.last_mut()?.push_str(&format!("\n) q WHERE q.{} IS NULL", quote_name(column)));
+        count.pieces.last_mut()?.push_str(&format!("\n) q WHERE q.{column_sql} IS NULL"));
         (count.names.len() < self.names.len()).then_some(count)
     }
 
@@ -148,6 +148,11 @@ impl Statement {
     pub(super) fn with_bound_values(&self, value_of: &dyn Fn(&str) -> Value) -> (String, Vec<Value>) {
         let values: Vec<Value> = self.names.iter().map(|name| value_of(name)).collect();
         (self.fill(|index, _| sqlite::placeholder(index + 1, &values[index])), values)
+    }
+
+    /// As MySQL takes them.
+    pub(super) fn with_unnumbered_values(&self, value_of: &dyn Fn(&str) -> Value) -> (String, Vec<Value>) {
+        (self.fill(|_, _| "?".to_owned()), self.names.iter().map(|name| value_of(name)).collect())
     }
 
     pub fn with_literal_values(&self, value_of: &dyn Fn(&str) -> Value) -> String {

@@ -1,10 +1,11 @@
-//! File formats: bytes into records for a load, and rows into a CSV file or a chart for a report.
+//! File formats: bytes into records for a load, and rows into an export, or a report's CSV file or chart.
 
 pub mod chart;
 mod compression;
 pub mod csv;
 mod detect;
 pub mod error;
+pub mod export;
 mod json;
 mod parquet;
 mod reader_thread;

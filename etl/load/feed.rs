@@ -126,7 +126,7 @@ impl Feed {
             let mut batch = layout.batch();
             // Passing rows through is a guess that their keys will not come again, and a final plan makes none.
             let may_pass = !self.plan.is_final;
-            let mut sorter = Sorter::new(&layout, &self.folder, may_pass);
+            let mut sorter = Sorter::new(layout.width(), layout.order(), &self.folder, may_pass);
             for (mapping, pending) in group {
                 let mut reading = pending.open()?;
                 while reading.advance()? {

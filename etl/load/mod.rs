@@ -15,6 +15,7 @@
 
 mod advance;
 mod candidates;
+mod commit;
 mod cursor;
 mod due;
 mod feed;
@@ -34,6 +35,7 @@ mod sort;
 mod spellings;
 mod state;
 mod survey;
+pub mod sync;
 mod transfer;
 mod typing;
 mod units;
@@ -41,6 +43,7 @@ mod values;
 
 use std::collections::{HashMap, HashSet};
 
+pub use commit::Commit;
 pub use cursor::{Cursor, LookBack, Position};
 pub use identity::{Identity, Owner};
 pub use outcome::Loaded;
@@ -56,19 +59,9 @@ use self::prepare::Prepared;
 use self::transfer::{SAMPLE_RECORDS, Transfer, Transferred};
 use crate::base::{StepError, clock, text};
 use crate::data::names::pair;
-use crate::db::receipts::Receipt;
 use crate::db::{Database, Mode, Table, Writer};
 use crate::formats::error::{Result, refuse};
 use crate::sources::{Listing, SourceKind};
-
-/// How a load's transaction ends.
-#[derive(Clone, Copy)]
-pub enum Commit<'a> {
-    /// Once only, however often it is attempted.
-    With(&'a Receipt),
-    Plain,
-    Never,
-}
 
 /// One try at a load's transaction.
 struct LoadAttempt<'a> {
@@ -110,18 +103,13 @@ impl Load {
         };
         let mut prepared = recalled.prepare(self, run, listing)?;
         loop {
-            match commit {
-                Commit::With(receipt) if let Some(earlier) = receipt.begin(database).await? => return Ok(earlier),
-                Commit::With(_) => {}
-                Commit::Plain | Commit::Never => database.begin().await?,
+            if let Some(earlier) = commit.begin(database).await? {
+                return Ok(earlier);
             }
             match attempt.run(database, &mut recalled, &mut prepared).await {
                 Ok(Attempted::Done(loaded, has_changes)) => {
-                    match commit {
-                        Commit::With(receipt) if has_changes => receipt.commit(database, &loaded).await?,
-                        Commit::Plain if has_changes => database.commit().await?,
-                        _ => database.rollback().await?,
-                    }
+                    let ending = if has_changes { commit } else { Commit::Never };
+                    ending.end(database, &loaded).await?;
                     return Ok(*loaded);
                 }
                 Ok(Attempted::NeedsFullScan) => database.rollback().await?,

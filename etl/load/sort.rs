@@ -12,8 +12,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::data::batch::{Batch, PackedRow};
-use crate::db::Layout;
+use crate::data::batch::{Batch, PackedRow, RowOrder};
 
 const WRITE_BYTES: usize = 128 << 10;
 /// Shared by the runs of a merge, until so many would leave each less than a page.
@@ -32,7 +31,8 @@ impl From<io::Error> for SortError {
 }
 
 pub struct Sorter<'a> {
-    layout: &'a Layout,
+    width: usize,
+    order: RowOrder,
     folder: &'a Path,
     may_pass: bool,
     last_passed: Vec<u8>,
@@ -45,9 +45,10 @@ pub struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(layout: &'a Layout, folder: &'a Path, may_pass: bool) -> Self {
+    pub fn new(width: usize, order: RowOrder, folder: &'a Path, may_pass: bool) -> Self {
         Self {
-            layout,
+            width,
+            order,
             folder,
             may_pass,
             last_passed: Vec::new(),
@@ -69,7 +70,7 @@ impl<'a> Sorter<'a> {
     }
 
     fn take(&mut self, mut batch: Batch, is_last: bool) -> Result<Option<Batch>, SortError> {
-        let order = self.layout.order();
+        let order = self.order.clone();
         if !order.sorts() {
             return Ok(Some(batch));
         }
@@ -121,12 +122,13 @@ impl<'a> Sorter<'a> {
                 }
             }
         }
-        Ok(Merge { layout: self.layout, runs, repeated: self.repeated })
+        Ok(Merge { width: self.width, order: &self.order, runs, repeated: self.repeated })
     }
 }
 
 pub struct Merge<'a> {
-    layout: &'a Layout,
+    width: usize,
+    order: &'a RowOrder,
     runs: BinaryHeap<Box<SortedRun<'a>>>,
     repeated: usize,
 }
@@ -136,9 +138,8 @@ impl Merge<'_> {
         if self.runs.is_empty() {
             return Ok(None);
         }
-        let mut batch = self.layout.batch();
+        let mut batch = Batch::new(self.width, self.order.clone());
         batch.repeated = std::mem::take(&mut self.repeated);
-        let order = self.layout.order();
         let (mut key, mut packed) = (Vec::new(), Vec::new());
         while !batch.is_full() {
             let Some(mut run) = self.runs.peek_mut() else { break };
@@ -151,7 +152,7 @@ impl Merge<'_> {
             } else {
                 PeekMut::pop(run);
             }
-            let comes_again = self.runs.peek().is_some_and(|next| order.replaces(&next.key, &key));
+            let comes_again = self.runs.peek().is_some_and(|next| self.order.replaces(&next.key, &key));
             match (has_passed, comes_again) {
                 (true, true) => return Err(SortError::PassedTooSoon),
                 (true, false) => {}

@@ -6,25 +6,24 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::pages::Pages;
 use super::spool::Spool;
-use super::{Listing, SourceKind, files};
+use super::{Listing, SourceKind};
 use crate::base::progress::Ticker;
-use crate::base::{Location, StepError, text, time};
+use crate::base::{SourceLocation, text, time};
 use crate::data::Value;
-use crate::data::cell::{Cell, DeclaredType, Type};
+use crate::data::cell::{Cell, DeclaredType, TimeRoom, Type};
+use crate::data::losses::{Loss, Losses};
 use crate::data::names::pair;
 use crate::data::packed::{self, PackedCells};
-use crate::db::{Database, Schema, Statement};
+use crate::data::sink::{Packer, RowSink};
+use crate::db::{Dialect, Schema, Snapshot, Statement};
 use crate::formats::error::{Result, refuse, unreadable};
 use crate::formats::{Format, MAX_COLUMNS, MAX_RECORD_BYTES, Records, Stream};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(60);
-
 pub struct Query<'a> {
-    pub location: &'a Location,
+    pub location: &'a SourceLocation,
     pub statement: &'a Statement,
     pub value_of: &'a (dyn Fn(&str) -> Value + Sync),
     /// The column that `:cursor` follows.
@@ -33,72 +32,51 @@ pub struct Query<'a> {
 
 impl Query<'_> {
     pub async fn fetch(&self, folder: &Path) -> Result<Listing> {
-        if self.location.file().is_some_and(|file| !file.exists()) {
-            refuse!("{} does not exist", self.location);
-        }
         let name = self.location.to_string();
-        let stamp_before = self.stamp_if_unlocked();
-        let mut database = Database::open_read_only(self.location, LOCK_PATIENCE).await?;
-        let mut schema = database.describe_query(self.statement, self.value_of).await?;
+        let mut source = Snapshot::open(self.location).await?;
+        let schema = source.describe_query(self.statement, self.value_of).await?;
         if schema.len() > MAX_COLUMNS {
             refuse!("the query has more than {MAX_COLUMNS} columns");
         }
         let names: Vec<String> = schema.iter().map(|(name, _)| name.clone()).collect();
-        let cursor_place = self.cursor_column.and_then(|column| pair(&[column], &names)[0]);
-        let may_break_types = !database.dialect().enforces_types();
-        let (mut spool, mut record, mut ticker) = (Spool::new(folder)?, Vec::new(), Ticker::start());
-        let (mut rows, mut without_cursor) = (0u64, 0u64);
+        let mut saver = RowSaver {
+            spool: Spool::new(folder)?,
+            schema,
+            may_break_types: source.dialect() == Some(Dialect::Sqlite),
+            cursor_place: self.cursor_column.and_then(|column| pair(&[column], &names)[0]),
+            record: vec![0; LENGTH_BYTES],
+            rows: 0,
+            without_cursor: 0,
+            losses: Losses::default(),
+            ticker: Ticker::start(),
+        };
         // The names count in the digest.
-        spool.write(names.join("\0").as_bytes())?;
-        spool.seal(name.clone(), None)?;
-        let save = |_: &[String], row: Vec<Value>| {
-            record.clear();
-            for (value, (_, declared)) in row.iter().zip(&mut schema) {
-                if may_break_types {
-                    declared.take_if(|declared| !is_of_type(value, declared.kind));
-                }
-                packed::pack(cell_of(value, declared.as_ref()), &mut record);
-            }
-            if record.len() > MAX_RECORD_BYTES {
-                refuse!("a row of the query is larger than the limit of {} MB", MAX_RECORD_BYTES >> 20);
-            }
-            rows += 1;
-            without_cursor += u64::from(cursor_place.is_some_and(|place| row[place] == Value::Null));
-            if rows % 10_000 == 0 {
-                ticker.say(|| format!("{} read", text::count(rows, "row")));
-            }
-            spool.write(&(record.len() as u32).to_le_bytes())?;
-            spool.write(&record)
-        };
-        database.for_each_row(self.statement, self.value_of, save).await?;
-        if stamp_before.is_some() && stamp_before != self.location.file().and_then(stamp_of) {
-            return Err(StepError::Retryable(format!("{name} changed while it was being read")));
+        saver.spool.write(names.join("\0").as_bytes())?;
+        saver.spool.seal(name.clone(), None)?;
+        source.scan_query(self.statement, self.value_of, &mut saver).await?;
+        let RowSaver { mut spool, schema, cursor_place, without_cursor, losses, .. } = saver;
+        let mut warnings: Vec<_> =
+            losses.into_list().map(|loss| format!("{}: {}", names[loss.column], loss.sentence)).collect();
+        if let Some(place) = cursor_place {
+            warnings.extend(self.rows_out_of_reach(&mut source, &names[place], without_cursor).await);
         }
-        let warning = match cursor_place {
-            Some(place) => self.rows_out_of_reach(&mut database, &names[place], without_cursor).await,
-            None => None,
-        };
+        source.close().await?;
         let pages =
             Pages::single(spool.seal(name.clone(), None)?, &name, spool.digest(), Arc::new(SpooledRows(schema)));
         let listing = pages.into_listing(SourceKind::Query, &self.statement.with_literal_values(self.value_of));
-        Ok(Listing { warnings: Vec::from_iter(warning), ..listing })
-    }
-
-    /// A SQLite file on a read-only mount may have to be read with no lock, and then must not change meanwhile.
-    fn stamp_if_unlocked(&self) -> Option<String> {
-        let file = self.location.file()?;
-        let is_writable = nix::unistd::access(file.parent()?, nix::unistd::AccessFlags::W_OK).is_ok();
-        let has_log = Path::new(&format!("{}-wal", file.display())).exists();
-        if is_writable || has_log { None } else { stamp_of(file) }
+        Ok(Listing { warnings, ..listing })
     }
 
     /// NULL is greater than nothing, so `> :cursor` never gives a row that has it. `given` such rows came all the same.
-    async fn rows_out_of_reach(&self, database: &mut Database, column: &str, given: u64) -> Option<String> {
-        let count = self.statement.count_of_nulls("cursor", column)?;
+    async fn rows_out_of_reach(&self, source: &mut Snapshot, column: &str, given: u64) -> Option<String> {
+        let (count, mut counted) = (self.statement.count_of_nulls("cursor", &source.quote_name(column))?, 0);
+        let mut take = |row: &[u8]| {
+            counted = PackedCells(row).next().map(Value::of_cell).and_then(|count| count.as_integer()).unwrap_or(0);
+            Ok(())
+        };
         // The rewritten query may not be valid, and then there is no telling.
-        let counted = database.run(&count, self.value_of, 1, |_, _| {}).await.ok()?;
-        let missed =
-            (counted.first.first()?[0].as_integer()? as u64).checked_sub(given).filter(|&missed| missed > 0)?;
+        source.scan_query(&count, self.value_of, &mut Packer::new(&mut take)).await.ok()?;
+        let missed = (counted as u64).checked_sub(given).filter(|&missed| missed > 0)?;
         Some(format!(
             "the query leaves out {} whose {column} is NULL; to load those, write ({column} > :cursor OR {column} IS NULL)",
             text::count(missed, "row")
@@ -106,35 +84,81 @@ impl Query<'_> {
     }
 }
 
-fn stamp_of(file: &Path) -> Option<String> {
-    file.metadata().ok().as_ref().map(files::stamp)
+const LENGTH_BYTES: usize = size_of::<u32>();
+
+struct RowSaver {
+    spool: Spool,
+    /// A type that a value breaks is taken out.
+    schema: Schema,
+    may_break_types: bool,
+    cursor_place: Option<usize>,
+    /// The current row, after room for its length.
+    record: Vec<u8>,
+    rows: u64,
+    without_cursor: u64,
+    losses: Losses,
+    ticker: Ticker,
 }
 
-/// Whether a value that SQLite holds in a column of type `kind` is of that type.
-fn is_of_type(value: &Value, kind: Type) -> bool {
-    match (value, kind) {
-        (Value::Null, _)
-        | (Value::Integer(_), Type::Integer | Type::Float | Type::Decimal)
-        | (Value::Integer(0 | 1), Type::Boolean)
-        | (Value::Real(_), Type::Float | Type::Decimal)
-        | (Value::Text(_), Type::Text)
-        | (Value::Bytes(_), Type::Bytes) => true,
-        (Value::Text(digits), Type::Decimal) => digits.parse::<f64>().is_ok(),
-        (Value::Text(text), Type::Date | Type::Timestamp | Type::Instant) if time::parse_iso(text).is_some() => {
-            let has_offset = time::parse(text, None).is_some_and(|time| time.offset.is_some());
-            has_offset == (kind == Type::Instant) && (kind != Type::Date || time::iso_date(text).is_some())
+impl RowSink for RowSaver {
+    fn cell(&mut self, column: usize, cell: Cell<'_>) -> Result<()> {
+        let declared = &mut self.schema[column].1;
+        if self.may_break_types {
+            declared.take_if(|declared| !is_of_type(cell, declared.kind));
         }
-        _ => false,
+        self.without_cursor += u64::from(matches!(cell, Cell::Null) && self.cursor_place == Some(column));
+        let mut room = TimeRoom::default();
+        // SQLite's times and any timestamp with no zone go as the database spells them, for the cursor.
+        let saved = match (cell, declared.as_ref().map(|declared| declared.kind)) {
+            (Cell::Text(digits), Some(Type::Decimal)) => Cell::Decimal(digits),
+            (Cell::Text(text), Some(kind)) if kind.is_time() => Cell::Untyped(text),
+            (Cell::Text(text), None) if time::parse_iso(text).is_some() => Cell::Untyped(text),
+            (Cell::Timestamp(_), _) if let Some(text) = cell.spell_time(&mut room) => {
+                Cell::Untyped(if text.contains('.') { text.trim_end_matches('0') } else { text })
+            }
+            // One of MySQL's dates that is none.
+            (Cell::Untyped(_), _) => {
+                self.losses.count(column, Loss::Nulled, cell);
+                Cell::Null
+            }
+            _ => cell,
+        };
+        packed::pack(saved, &mut self.record);
+        Ok(())
+    }
+
+    fn end_row(&mut self) -> Result<()> {
+        let length = self.record.len() - LENGTH_BYTES;
+        if length > MAX_RECORD_BYTES {
+            refuse!("a row of the query is larger than the limit of {} MB", MAX_RECORD_BYTES >> 20);
+        }
+        self.rows += 1;
+        if self.rows.is_multiple_of(10_000) {
+            self.ticker.say(|| format!("{} read", text::count(self.rows, "row")));
+        }
+        self.record[..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
+        self.spool.write(&self.record)?;
+        self.record.truncate(LENGTH_BYTES);
+        Ok(())
     }
 }
 
-/// SQLite's times and PostgreSQL's plain timestamps come as text. They stay as they are spelled, for the cursor.
-fn cell_of<'a>(value: &'a Value, declared: Option<&DeclaredType>) -> Cell<'a> {
-    match (value, declared.map(|declared| declared.kind)) {
-        (Value::Text(digits), Some(Type::Decimal)) => Cell::Decimal(digits),
-        (Value::Text(text), Some(kind)) if kind.is_time() => Cell::Untyped(text),
-        (Value::Text(text), None) if time::parse_iso(text).is_some() => Cell::Untyped(text),
-        _ => value.as_cell(),
+/// Whether a value that SQLite holds in a column of type `kind` is of that type.
+fn is_of_type(cell: Cell<'_>, kind: Type) -> bool {
+    match (cell, kind) {
+        (Cell::Null, _)
+        | (Cell::Integer(_), Type::Integer | Type::Float | Type::Decimal)
+        | (Cell::Integer(0 | 1), Type::Boolean)
+        | (Cell::Float(_), Type::Float | Type::Decimal)
+        | (Cell::Text(_), Type::Text)
+        | (Cell::Bytes(_), Type::Bytes) => true,
+        (Cell::Text(digits), Type::Decimal) => digits.parse::<f64>().is_ok(),
+        (Cell::Text(text), Type::Date | Type::Timestamp | Type::Instant)
+            if let Some(time) = time::parse_iso_with_offset(text) =>
+        {
+            time.offset.is_some() == (kind == Type::Instant) && (kind != Type::Date || time::iso_date(text).is_some())
+        }
+        _ => false,
     }
 }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::base::StepError;
 use crate::base::template::{self, RUN_NAMES};
 use crate::config::{self, KeyError, Keys, declare_keys};
-use crate::data::Value;
-use crate::db::{Database, QueryResult, Script, Statement};
+use crate::data::{TableName, Value};
+use crate::db::{Database, DatabaseError, QueryResult, Script, Statement};
 use crate::step::{Context, Step, StepKind};
 
 pub const KIND: StepKind = StepKind { name: "sql", build, keys: &[key::ALL] };
@@ -57,6 +57,17 @@ impl Sql {
         }
     }
 
+    /// The query for all of a table.
+    pub fn whole_table(table: &TableName) -> Self {
+        let script = Script::parse(&format!("SELECT * FROM {}", table.sql()), &[]).expect("the name is quoted");
+        Self { script, file: None }
+    }
+
+    /// The only one, after [`single`](Self::single).
+    pub fn statement(&self) -> &Statement {
+        &self.script.0[0]
+    }
+
     fn key_name(&self) -> &'static str {
         if self.file.is_some() { key::file.name } else { key::sql.name }
     }
@@ -71,7 +82,7 @@ impl Sql {
         let mut database = context.database().await?;
         database.refuse_quoted_strings().await?;
         database.begin_read_only().await?;
-        self.run_statement(&self.script.0[0], &mut database, context, limit, each).await
+        self.run_statement(self.statement(), &mut database, context, limit, each).await
     }
 
     /// Returns how many rows the statement changed.
@@ -84,7 +95,6 @@ impl Sql {
         Ok(self.run_statement(statement, database, context, 0, |_, _| {}).await?.changed)
     }
 
-    /// An error is given its file and line.
     async fn run_statement(
         &self,
         statement: &Statement,
@@ -94,11 +104,16 @@ impl Sql {
         each: impl FnMut(&[String], &[Value]) + Send,
     ) -> Result<QueryResult, StepError> {
         let rows = database.run(statement, &|name| context.value(name), limit, each).await;
-        Ok(rows.map_err(|error| match (&self.file, statement.line + error.lines_down()) {
+        Ok(rows.map_err(|error| self.place(statement, error))?)
+    }
+
+    /// Gives an error of one of its statements the file and the line.
+    pub fn place(&self, statement: &Statement, error: DatabaseError) -> DatabaseError {
+        match (&self.file, statement.line + error.lines_down()) {
             (Some(file), line) => error.during(format_args!("{}:{line}", file.display())),
             (None, line) if line > 1 || self.script.0.len() > 1 => error.during(format_args!("line {line}")),
             (None, _) => error,
-        })?)
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 mod months;
 mod written;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, SecondsFormat, TimeDelta, Timelike, Utc};
 
 pub use self::written::{DateOrder, WrittenTime};
 
@@ -21,6 +21,45 @@ const PROTOCOL_FORMATS: [&str; 5] = [
 /// An instant as etld stores and shows it: `2026-01-31T15:05:00Z`.
 pub fn rfc3339(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+}
+
+/// Writes `2027-01-31` at the start of `room`, and returns its length. `None` for a year that needs a sign.
+#[inline]
+pub fn spell_date(date: NaiveDate, room: &mut [u8]) -> Option<usize> {
+    let year = u32::try_from(date.year()).ok().filter(|&year| year <= 9999)?;
+    room[..10].copy_from_slice(b"0000-00-00");
+    put_digits(year, &mut room[..4]);
+    put_digits(date.month(), &mut room[5..7]);
+    put_digits(date.day(), &mut room[8..10]);
+    Some(10)
+}
+
+/// The same with the time of day, whose fraction has three, six or nine places if it has any. `None` in a leap second.
+#[inline]
+pub fn spell_date_and_time(time: NaiveDateTime, separator: u8, room: &mut [u8]) -> Option<usize> {
+    spell_date(time.date(), room)?;
+    room[10..20].copy_from_slice(b" 00:00:00.");
+    room[10] = separator;
+    put_digits(time.hour(), &mut room[11..13]);
+    put_digits(time.minute(), &mut room[14..16]);
+    put_digits(time.second(), &mut room[17..19]);
+    let (fraction, places) = match time.nanosecond() {
+        0 => return Some(19),
+        1_000_000_000.. => return None,
+        nanos if nanos % 1_000_000 == 0 => (nanos / 1_000_000, 3),
+        nanos if nanos % 1_000 == 0 => (nanos / 1_000, 6),
+        nanos => (nanos, 9),
+    };
+    put_digits(fraction, &mut room[20..20 + places]);
+    Some(20 + places)
+}
+
+#[inline(always)]
+fn put_digits(mut number: u32, digits: &mut [u8]) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
+    }
 }
 
 /// A date or a time, as the clock read where it was written.
@@ -62,12 +101,15 @@ pub fn is_date_format(format: &str) -> bool {
 
 /// An ISO 8601 date or time, in UTC if it has an offset.
 pub fn parse_iso(text: &str) -> Option<NaiveDateTime> {
+    parse_iso_with_offset(text).map(ParsedTime::utc)
+}
+
+/// The same, as it is written.
+pub fn parse_iso_with_offset(text: &str) -> Option<ParsedTime> {
     if text.len() < 10 || text.as_bytes()[4] != b'-' {
         return None;
     }
-    WrittenTime::read_to_nanosecond(text)
-        .and_then(|written| ParsedTime::of(&written, DateOrder::Ymd))
-        .map(ParsedTime::utc)
+    WrittenTime::read_to_nanosecond(text).and_then(|written| ParsedTime::of(&written, DateOrder::Ymd))
 }
 
 /// A date or time in any usual spelling, those of HTTP and e-mail too. `01/02/2026` needs an `order`.

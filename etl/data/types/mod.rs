@@ -5,6 +5,7 @@
 //! by cell: one column of one input has one decimal mark, one date order and one unit.
 
 mod amount;
+mod conform;
 mod family;
 mod number;
 mod options;
@@ -17,6 +18,7 @@ mod tests;
 mod typed;
 
 pub use amount::Unit;
+pub use conform::{TypeSurvey, conform};
 pub use family::{Family, Needs, Slips, TextCause};
 pub use number::DecimalMark;
 pub use options::ParseOptions;

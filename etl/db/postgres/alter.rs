@@ -4,7 +4,7 @@ use super::catalog::ELSEWHERE_MARK;
 use super::types;
 use super::views::DependentViews;
 use crate::data::cell::Type;
-use crate::data::{Value, quote_name};
+use crate::data::{TableName, Value, quote_name};
 use crate::db::layout::{Field, Layout};
 use crate::db::table::Table;
 use crate::db::{Database, Result, join};
@@ -25,14 +25,19 @@ pub async fn create_state_table(database: &mut Database, name: &str, columns: &s
     database.batch(&format!("CREATE TABLE IF NOT EXISTS {name} ({columns}); {comment}")).await.map(|()| name)
 }
 
-/// Returns whether the key is left for later: building it over the loaded rows is quicker.
-pub async fn create_table(database: &mut Database, table: &Table, layout: &Layout) -> Result<bool> {
-    if let Some(schema) = table.name.schema.as_deref().map(quote_name)
+pub async fn ensure_schema(database: &mut Database, table: &TableName) -> Result<()> {
+    if let Some(schema) = table.schema.as_deref().map(quote_name)
         && database.scalar("SELECT to_regnamespace($1) IS NULL", &[(&schema).into()]).await?.is_true()
     {
         database.lock(&format!("schema {schema}")).await?;
         database.batch(&format!("CREATE SCHEMA IF NOT EXISTS {schema}")).await?;
     }
+    Ok(())
+}
+
+/// Returns whether the key is left for later: building it over the loaded rows is quicker.
+pub async fn create_table(database: &mut Database, table: &Table, layout: &Layout) -> Result<bool> {
+    ensure_schema(database, &table.name).await?;
     let columns = join(layout.fields.iter().enumerate(), ", ", |(place, field)| {
         let constraint = if layout.key.contains(&place) { " NOT NULL" } else { "" };
         format!("{} {}{constraint}", layout.name(place), types::declared_name(field))
@@ -51,11 +56,12 @@ pub async fn add_column(database: &mut Database, table: &Table, field: &Field) -
 
 /// Gives each of `fields` its type, and converts its values.
 pub async fn retype(database: &mut Database, table: &Table, fields: &[&Field]) -> Result<()> {
-    let views = DependentViews::drop(database, table, fields).await?;
+    let columns: Vec<&str> = fields.iter().map(|field| field.name.as_str()).collect();
+    let views = DependentViews::drop(database, table, &columns).await?;
     let changes = join(fields, ", ", |field| change_of_type(table, &field.name, types::declared_name(field)));
     let marks = join(fields, "; ", |field| mark(table, field));
     database.batch(&format!("ALTER TABLE {} {changes}; {marks}", table.name.sql())).await?;
-    views.restore(database).await
+    views.restore(database, "change or drop the view, or list the column in `columns` with the type that it has").await
 }
 
 pub fn sql_to_retype(table: &Table, column: &str, kind: Type) -> String {

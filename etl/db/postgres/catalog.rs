@@ -19,15 +19,19 @@ const FACTS: &str = "
         has_any_column_privilege(oid, 'SELECT') AND NOT row_security_active(oid),
         relkind IN ('r', 'p') AND NOT relhasrules AND NOT row_security_active(oid)
     FROM (SELECT) nothing LEFT JOIN pg_class ON oid = to_regclass($1)";
+/// Gives the `id` and `size` of the type under a `pg_attribute`'s domain, which may stand on another.
+pub const BASE_TYPE: &str = "
+    WITH RECURSIVE under (id, size, depth) AS (
+        SELECT atttypid, atttypmod, 0 UNION ALL
+        SELECT domain.typbasetype, domain.typtypmod, depth + 1 FROM under JOIN pg_type domain ON domain.oid = id
+        WHERE domain.typtype = 'd')
+    SELECT id, size FROM under ORDER BY depth DESC LIMIT 1";
+
 const COLUMNS: &str = "
     SELECT attname::text,
-        -- A domain may stand on another. How many decimal places money has depends on the server's locale.
-        (WITH RECURSIVE under (id, size, depth) AS (
-            SELECT atttypid, atttypmod, 0 UNION ALL
-            SELECT base.typbasetype, base.typtypmod, depth + 1 FROM under JOIN pg_type base ON base.oid = id
-            WHERE base.typtype = 'd')
-        SELECT CASE WHEN id = 'money'::regtype THEN 'money(' || scale(0::money::numeric) || ')'
-            ELSE format_type(id, size) END FROM under ORDER BY depth DESC LIMIT 1),
+        -- How many decimal places money has depends on the server's locale.
+        CASE WHEN base.id = 'money'::regtype THEN 'money(' || scale(0::money::numeric) || ')'
+            ELSE format_type(base.id, base.size) END,
         attnotnull,
         -- A cast to varchar(n) would cut text short where an assignment refuses it.
         CASE typcategory WHEN 'S' THEN 'text' WHEN 'N' THEN format_type(atttypid, atttypmod)
@@ -39,7 +43,7 @@ const COLUMNS: &str = "
         attgenerated <> '', attidentity = 'a',
         CASE WHEN atthasdef OR attidentity <> '' THEN pg_get_serial_sequence(attrelid::regclass::text, attname) END,
         (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
-    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid, LATERAL (@BASE_TYPE@) base
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 /// Gives a unique index and one of its columns.
 const KEYS: &str = "
@@ -68,8 +72,12 @@ pub async fn describe_table(database: &mut Database, name: &TableName) -> Result
     let parameters = [name.sql().into(), name.schema.as_deref().map(crate::data::quote_name).into(), bare.sql().into()];
     let [is_on_path, is_readable, is_plain] = database.query_columns(FACTS, &parameters).await?.remove(0);
     let name = if is_on_path.is_true() { bare } else { name.clone() };
-    let columns: Vec<Column> =
-        database.query_columns(COLUMNS, &parameters[..1]).await?.into_iter().map(column).collect();
+    let columns: Vec<Column> = database
+        .query_columns(&COLUMNS.replace("@BASE_TYPE@", BASE_TYPE), &parameters[..1])
+        .await?
+        .into_iter()
+        .map(column)
+        .collect();
     let first_row = format!("SELECT 1 FROM {} LIMIT 1", name.sql());
     Ok(Table {
         id: name.to_string(),
@@ -104,6 +112,14 @@ fn column(row: [Value; 10]) -> Column {
         declared,
         ..Column::default()
     }
+}
+
+/// The names of its columns, in order. `table` is SQL.
+pub async fn primary_key(database: &mut Database, table: &str) -> Result<Vec<String>> {
+    let sql =
+        "SELECT attname::text FROM pg_constraint, unnest(conkey) WITH ORDINALITY part (number, place), pg_attribute
+        WHERE conrelid = to_regclass($1) AND contype = 'p' AND attrelid = conrelid AND attnum = number ORDER BY place";
+    Ok(database.query(sql, &[table.into()]).await?.iter().flatten().map(Value::to_string).collect())
 }
 
 /// The other tables whose rows a DELETE from this one would delete or change, as SQL.

@@ -21,11 +21,7 @@ pub struct Stage {
 
 impl Stage {
     pub async fn create(database: &mut Database, table: &Table, layout: &Layout) -> Result<Self> {
-        // A role that may not make temporary tables can still make one beside its own.
-        let place = "SELECT CASE WHEN has_database_privilege(current_database(), 'TEMP') THEN 'pg_temp' ELSE nspname::text END,
-            pg_backend_pid() FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace WHERE pg_class.oid = to_regclass($1)";
-        let [schema, process] = database.query_columns(place, &[table.name.sql().into()]).await?.remove(0);
-        let name = TableName { schema: Some(schema.to_string()), table: format!("_etld_stage_{process}") };
+        let name = stage_name(database, table).await?;
         let is_numbered = layout.merges && !layout.is_in_key_order();
         let stage = Self { name: name.sql(), differing: name.with_suffix("_differing").sql(), is_numbered };
         let columns =
@@ -161,6 +157,14 @@ impl Stage {
             format!("SELECT {latest}, ARRAY[{is_set}] AS is_set, count(*) AS copies FROM {name} GROUP BY {cast_key}");
         format!("SELECT {values}, is_set, copies FROM ({laid_over}) laid_over")
     }
+}
+
+/// A name for a stage of `table`. A role that may not make temporary tables can still make one beside its own.
+pub async fn stage_name(database: &mut Database, table: &Table) -> Result<TableName> {
+    let place = "SELECT CASE WHEN has_database_privilege(current_database(), 'TEMP') THEN 'pg_temp' ELSE nspname::text END,
+        pg_backend_pid() FROM pg_class JOIN pg_namespace space ON space.oid = relnamespace WHERE pg_class.oid = to_regclass($1)";
+    let [schema, process] = database.query_columns(place, &[table.name.sql().into()]).await?.remove(0);
+    Ok(TableName { schema: Some(schema.to_string()), table: format!("_etld_stage_{process}") })
 }
 
 fn cast_values(columns: &[&Column]) -> String {

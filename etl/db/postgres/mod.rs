@@ -3,19 +3,24 @@
 //! sqlx runs the queries, but does not open the connection. It would force the session to UTC and
 //! month-first dates, and the server's own settings cannot be read back after that. It also trusts
 //! public roots beside a named one, and has no channel binding. So `login` opens the session, and
-//! `relay` lends it to sqlx. The price is that every byte is copied through a local socket.
+//! `relay` lends it to sqlx. The price is that every byte is copied through a local socket, but for
+//! the rows that `scan` reads.
 
 pub(super) mod alter;
 mod authentication;
-mod binary;
+pub(super) mod binary;
 pub(super) mod catalog;
 mod certificate;
 mod login;
 mod merge;
+pub(super) mod mirror;
+mod numeric;
 mod parameters;
 mod pooler;
 mod relay;
+pub(super) mod scan;
 mod skip_unchanged;
+pub(super) mod source;
 mod tls;
 pub(super) mod types;
 mod values;

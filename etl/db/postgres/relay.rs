@@ -5,11 +5,13 @@
 
 use std::net::Shutdown;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use sqlx::postgres::{PgConnection, PgSslMode};
 use sqlx::{ConnectOptions, Connection};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::login;
@@ -28,9 +30,17 @@ pub struct RelayedConnection {
 }
 
 struct Relay {
-    task: JoinHandle<()>,
+    /// It gives its two ends back if it is told to `pause`. `None` while they are lent out.
+    task: Option<JoinHandle<Option<Session>>>,
+    pause: Arc<Notify>,
     /// The socket to the server, only to shut it down. That call is the same for TCP.
     socket: std::os::unix::net::UnixStream,
+}
+
+/// The two ends of a relay.
+pub struct Session {
+    client: UnixStream,
+    pub server: Box<dyn Transport>,
 }
 
 impl RelayedConnection {
@@ -43,14 +53,34 @@ impl RelayedConnection {
             parameters.options.clone().socket(folder).ssl_mode(PgSslMode::Disable).disable_statement_logging();
         let connect = async { options.connect().await.map_err(DatabaseError::from) };
         let (connection, client) = tokio::try_join!(connect, greet_own_client(listener, &login.greeting))?;
-        let relay = Relay { task: tokio::spawn(pass_both_ways(client, login.stream)), socket: login.socket.into() };
-        Ok(Self { connection, relay, announced_pid: login.announced_pid })
+        let relay = Relay { task: None, pause: Arc::default(), socket: login.socket.into() };
+        let mut relayed = Self { connection, relay, announced_pid: login.announced_pid };
+        relayed.return_session(Session { client, server: login.stream });
+        Ok(relayed)
+    }
+
+    /// Takes the session from sqlx, to speak to the server directly. If it is not returned, the connection is over.
+    pub async fn take_session(&mut self) -> Result<Session> {
+        // After this, sqlx has nothing left to send or to read.
+        self.connection.ping().await?;
+        self.relay.pause.notify_one();
+        let session = match self.relay.task.take() {
+            Some(task) => task.await.ok().flatten(),
+            None => None,
+        };
+        session.ok_or_else(|| DatabaseError::transient("the server closed the connection"))
+    }
+
+    pub fn return_session(&mut self, session: Session) {
+        self.relay.task = Some(tokio::spawn(pass_both_ways(session, self.relay.pause.clone())));
     }
 
     /// Returns once the server has been told.
     pub async fn close(mut self) -> sqlx::Result<()> {
         self.connection.close().await?;
-        let _ = (&mut self.relay.task).await;
+        if let Some(task) = &mut self.relay.task {
+            let _ = task.await;
+        }
         Ok(())
     }
 }
@@ -73,7 +103,7 @@ impl Drop for Relay {
     /// Dropping a connection must roll it back and free its locks, even if the task never runs again.
     fn drop(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
-        self.task.abort();
+        self.task.iter().for_each(JoinHandle::abort);
     }
 }
 
@@ -89,17 +119,22 @@ async fn greet_own_client(listener: UnixListener, greeting: &[u8]) -> Result<Uni
     }
 }
 
-/// Ends when either side has closed.
-async fn pass_both_ways(mut client: UnixStream, server: Box<dyn Transport>) {
-    let (from_client, to_client) = client.split();
-    let (from_server, to_server) = tokio::io::split(server);
+/// Ends when either side has closed, or else returns the session at a `pause`.
+async fn pass_both_ways(mut session: Session, pause: Arc<Notify>) -> Option<Session> {
+    let (from_client, to_client) = session.client.split();
+    let (from_server, to_server) = tokio::io::split(&mut session.server);
     tokio::select! {
         // After a failed write the other direction goes on, as the server may have said why it hung up.
-        Ok(()) = pass(from_client, to_server) => {}
-        outcome = pass(from_server, to_client) => if let Err(error) = outcome {
-            tracing::debug!("a connection to PostgreSQL broke: {error}");
-        },
+        Ok(()) = pass(from_client, to_server) => return None,
+        outcome = pass(from_server, to_client) => {
+            if let Err(error) = outcome {
+                tracing::debug!("a connection to PostgreSQL broke: {error}");
+            }
+            return None;
+        }
+        () = pause.notified() => {}
     }
+    Some(session)
 }
 
 async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> std::io::Result<()> {

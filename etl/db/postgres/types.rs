@@ -67,13 +67,27 @@ pub fn of_source_column(declared: &str, is_built_in: bool) -> DeclaredType {
     }
 }
 
-/// `declared` is as `format_type` spells it. A type that etld does not know takes text.
-pub fn parse(declared: &str) -> (Type, Limit) {
+/// The most digits that a decimal type has before and after the point, if it says.
+pub fn decimal_digits(declared: &DeclaredType) -> Option<(i32, i32)> {
+    match parse(declared.exact.as_deref()?) {
+        (Type::Decimal, Limit::Digits(whole, places)) => Some((whole, places)),
+        _ => None,
+    }
+}
+
+/// Takes what is in parentheses out of a name such as `timestamp(3) with time zone`.
+pub fn split_size(declared: &str) -> (String, &str) {
     let (base, rest) = declared.split_once('(').unwrap_or((declared, ")"));
     let (size, suffix) = rest.split_once(')').unwrap_or_default();
+    (format!("{base}{suffix}"), size)
+}
+
+/// `declared` is as `format_type` spells it. A type that etld does not know takes text.
+pub fn parse(declared: &str) -> (Type, Limit) {
+    let (name, size) = split_size(declared);
     let seconds = size.parse().unwrap_or(6);
     let spelled = |form| (Type::Text, Limit::Spelled(form, seconds));
-    match format!("{base}{suffix}").as_str() {
+    match name.as_str() {
         "smallint" => (Type::Integer, Limit::Bits(16)),
         "integer" => (Type::Integer, Limit::Bits(32)),
         "real" => (Type::Float, Limit::Single),

@@ -3,7 +3,6 @@
 //! PostgreSQL changes no column that a view uses. So each such view is dropped and made again in the
 //! same transaction, with its options, owner, grants, comments, defaults, indexes, triggers and rules.
 
-use crate::db::layout::Field;
 use crate::db::table::Table;
 use crate::db::{Database, Result};
 
@@ -45,8 +44,8 @@ const DEPENDENT_VIEWS: &str = "
 pub struct DependentViews(Vec<(String, String)>);
 
 impl DependentViews {
-    pub async fn drop(database: &mut Database, table: &Table, fields: &[&Field]) -> Result<Self> {
-        let columns: serde_json::Value = fields.iter().map(|field| field.name.as_str()).collect();
+    pub async fn drop(database: &mut Database, table: &Table, columns: &[&str]) -> Result<Self> {
+        let columns = serde_json::Value::from(columns);
         let views =
             database.query_columns(DEPENDENT_VIEWS, &[table.name.sql().into(), columns.to_string().into()]).await?;
         for [kind, name, _] in views.iter().rev() {
@@ -55,10 +54,10 @@ impl DependentViews {
         Ok(Self(views.iter().map(|[_, name, sql]| (name.to_string(), sql.to_string())).collect()))
     }
 
-    pub async fn restore(self, database: &mut Database) -> Result<()> {
+    /// `remedy` is for a view that no longer works.
+    pub async fn restore(self, database: &mut Database, remedy: &str) -> Result<()> {
         for (name, sql) in self.0 {
             database.batch(&sql).await.map_err(|error| {
-                let remedy = "change or drop the view, or list the column in `columns` with the type that it has";
                 error.during(format_args!("the view {name} does not work with the new type")).with_remedy(remedy)
             })?;
         }

@@ -1,4 +1,4 @@
-//! Reads and writes the messages of PostgreSQL's protocol, as far as logging in needs them.
+//! Reads and writes the messages of PostgreSQL's protocol, as far as logging in and `scan` need them.
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -47,7 +47,7 @@ pub fn not_postgres() -> DatabaseError {
 }
 
 /// Each field of an error is a letter and then its text.
-fn refusal(body: &[u8]) -> DatabaseError {
+pub fn refusal(body: &[u8]) -> DatabaseError {
     let text = String::from_utf8_lossy(body);
     let field = |letter| text.split('\0').find_map(|field| field.strip_prefix(letter));
     let (code, message) = (field('C').unwrap_or_default(), field('M').unwrap_or_default());

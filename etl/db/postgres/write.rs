@@ -1,24 +1,25 @@
 //! Writes batches to PostgreSQL by binary COPY: straight into the table where that is enough, else
 //! into a stage from which they are merged.
 
-use super::binary::{HEADER, TRAILER, encode, encode_row};
+use super::binary::{HEADER, TRAILER, WireType, encode, encode_as, encode_row};
 use super::merge::Stage;
 use super::skip_unchanged;
-use super::types::sent_as;
-use crate::data::batch::Batch;
+use crate::data::batch::{Batch, PackedRow};
 use crate::data::cell::Cell;
 use crate::data::quote_name;
 use crate::db::layout::{Field, Layout, Written};
 use crate::db::table::Table;
-use crate::db::{Backend, Database, Result};
+use crate::db::{Backend, Database, DatabaseError, Result};
 
-const SEND_BYTES: usize = 128 << 10;
+pub const SEND_BYTES: usize = 128 << 10;
 
 /// The rows of one layout on their way in.
 pub struct Copy {
     statement: String,
     /// `None` if rows go straight into the table.
     stage: Option<Stage>,
+    /// The types of the table's columns, if they do.
+    direct: Option<Vec<WireType>>,
     /// The table is new, and gets its key once these rows are in.
     builds_key: bool,
     /// Looking for unchanged rows has paid so far.
@@ -31,14 +32,16 @@ pub struct Copy {
 
 impl Copy {
     pub async fn begin(database: &mut Database, layout: &Layout, table: &Table, lacks_key: bool) -> Result<Self> {
-        let needs_no_cast =
-            |field: &Field| table.column(&field.name).is_some_and(|column| column.cast == sent_as(field.kind));
-        let is_direct = table.is_plain && !layout.merges && layout.fields.iter().all(needs_no_cast);
+        let wire_type = |field: &Field| {
+            WireType::of_name(&table.column(&field.name)?.cast).filter(|wire| wire.takes_all_of(field.kind))
+        };
+        let direct: Option<Vec<_>> = layout.fields.iter().map(wire_type).collect();
+        let direct = direct.filter(|_| table.is_plain && !layout.merges);
         let builds_key = lacks_key && !layout.merges;
         if lacks_key && !builds_key {
             add_key(database, layout).await?;
         }
-        let stage = if is_direct { None } else { Some(Stage::create(database, table, layout).await?) };
+        let stage = if direct.is_some() { None } else { Some(Stage::create(database, table, layout).await?) };
         let statement = match &stage {
             Some(stage) => format!("COPY {} FROM STDIN (FORMAT binary)", stage.name),
             None => {
@@ -48,7 +51,7 @@ impl Copy {
             }
         };
         let skips_unchanged = layout.merges && layout.is_in_key_order();
-        Ok(Self { statement, stage, builds_key, skips_unchanged, has_written: false, sent: 0, taken: 0 })
+        Ok(Self { statement, stage, direct, builds_key, skips_unchanged, has_written: false, sent: 0, taken: 0 })
     }
 
     /// Each batch is a COPY of its own, which leaves the connection free in between.
@@ -66,7 +69,10 @@ impl Copy {
         let mut copy = connection.copy_in_raw(&self.statement).await?;
         let mut bytes = HEADER.to_vec();
         for (row, _) in batch.rows().zip(differs).filter(|&(_, differs)| differs) {
-            encode_row(row, layout.width() + usize::from(is_numbered), &mut bytes);
+            match &self.direct {
+                Some(wires) => encode_directly(row, wires, layout, &mut bytes)?,
+                None => encode_row(row, layout.width() + usize::from(is_numbered), &mut bytes),
+            }
             self.sent += 1;
             if is_numbered {
                 encode(Cell::Integer(self.sent as i64), &mut bytes);
@@ -98,6 +104,17 @@ impl Copy {
         }
         if self.builds_key { add_key(database, layout).await } else { Ok(()) }
     }
+}
+
+#[inline]
+fn encode_directly(row: PackedRow<'_>, wires: &[WireType], layout: &Layout, bytes: &mut Vec<u8>) -> Result<()> {
+    bytes.extend_from_slice(&(wires.len() as i16).to_be_bytes());
+    for (place, (cell, &wire)) in row.cells().zip(wires).enumerate() {
+        if encode_as(cell, wire, bytes).is_none() {
+            return Err(DatabaseError::permanent(format!("{} cannot hold {cell}", layout.fields[place].name)));
+        }
+    }
+    Ok(())
 }
 
 async fn add_key(database: &mut Database, layout: &Layout) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::data::cell::{Cell, Type};
 use crate::data::quote_name;
 use crate::data::types::number_cell;
 use crate::db::layout::{Field, Layout};
-use crate::db::table::{SchemaEntry, Table};
+use crate::db::table::Table;
 use crate::db::{Database, DatabaseError, Result, join};
 
 const OLD_TABLE: &str = "_etld_before_retype";
@@ -61,22 +61,31 @@ pub fn sql_to_retype(table: &Table, column: &str, kind: Type) -> String {
         let declared = format!(" {} ", types::declared_name(Some(kind), entry.is_strict));
         create.replace_range(span.start + within.start..span.start + within.end, &declared);
     }
-    let steps = rebuilding_steps(entry, table, create, |place, name| match table.columns[place].name == column {
-        true if kind == Type::Timestamp => format!("datetime({name})"),
-        _ => name,
-    });
+    let steps =
+        rebuilding_steps(table, create, Rowids::Kept, |place, name| match table.columns[place].name == column {
+            true if kind == Type::Timestamp => format!("datetime({name})"),
+            _ => name,
+        });
     format!("PRAGMA foreign_keys = OFF; PRAGMA legacy_alter_table = ON; BEGIN; {}; COMMIT", steps.join("; "))
 }
 
+#[derive(PartialEq)]
+pub enum Rowids {
+    Kept,
+    New,
+}
+
 /// `value` gives the SQL for a column's new value, from its place and its quoted name.
-fn rebuilding_steps(
-    entry: &SchemaEntry,
+pub fn rebuilding_steps(
     table: &Table,
     create: String,
+    rowids: Rowids,
     value: impl Fn(usize, String) -> String,
 ) -> Vec<String> {
+    let entry = &table.schema_entry;
     let stored = || table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated);
-    let rowid = if entry.has_rowid && table.column("_rowid_").is_none() { "_rowid_, " } else { "" };
+    let keeps_rowids = rowids == Rowids::Kept && entry.has_rowid && table.column("_rowid_").is_none();
+    let rowid = if keeps_rowids { "_rowid_, " } else { "" };
     let names = join(stored(), ", ", |(_, column)| quote_name(&column.name));
     let values = join(stored(), ", ", |(place, column)| value(place, quote_name(&column.name)));
     let name = table.name.sql();
@@ -139,26 +148,31 @@ pub async fn retype(database: &mut Database, table: &Table, fields: &[&Field]) -
             &types::definition(Some(kind), entry.is_strict),
         );
     }
-    let steps = rebuilding_steps(entry, table, create, |place, name| match new_type(&table.columns[place].name) {
-        Some(_) => format!("etld_convert({name}, {place})"),
-        None => name,
-    });
+    let steps =
+        rebuilding_steps(table, create, Rowids::Kept, |place, name| match new_type(&table.columns[place].name) {
+            Some(_) => format!("etld_convert({name}, {place})"),
+            None => name,
+        });
     let changes: Vec<_> = table.columns.iter().map(|column| (column.kind, new_type(&column.name))).collect();
     let rebuild = |raw: &rusqlite::Connection| {
         raw.create_scalar_function("etld_convert", 2, FunctionFlags::SQLITE_UTF8, move |call| {
             let (from, to) = changes[call.get::<u32>(1)? as usize];
             Ok(convert(call.get_raw(0), from, to))
         })?;
-        // With these, the renaming leaves views and foreign keys as they are, and the DROP cascades nowhere.
-        let had_foreign_keys = raw.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY)?;
-        raw.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
-        raw.set_db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE, true)?;
-        let rebuilt = steps.iter().try_for_each(|sql| raw.execute_batch(sql));
-        raw.set_db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE, false)?;
-        raw.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, had_foreign_keys)?;
-        rebuilt
+        run_rebuilding(raw, &steps)
     };
     database.with_sqlite(rebuild).await
+}
+
+pub fn run_rebuilding(raw: &rusqlite::Connection, steps: &[String]) -> rusqlite::Result<()> {
+    // With these, the renaming leaves views and foreign keys as they are, and the DROP cascades nowhere.
+    let had_foreign_keys = raw.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY)?;
+    raw.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
+    raw.set_db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE, true)?;
+    let rebuilt = steps.iter().try_for_each(|sql| raw.execute_batch(sql));
+    raw.set_db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE, false)?;
+    raw.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, had_foreign_keys)?;
+    rebuilt
 }
 
 /// A stored value as its new column would have stored it. SQLite's own casts keep only 15 digits of a float.

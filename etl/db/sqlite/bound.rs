@@ -4,17 +4,16 @@
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use chrono::{Datelike, NaiveDate};
 use rusqlite::{Connection, ffi};
 
 use crate::data::batch::PackedRow;
-use crate::data::cell::Cell;
+use crate::data::cell::{Cell, TimeRoom};
 
 pub struct Bound<'c> {
     connection: &'c Connection,
     statement: *mut ffi::sqlite3_stmt,
-    /// Room to spell a date, for each parameter.
-    dates: Vec<[u8; 10]>,
+    /// Room to spell a date or a time, for each parameter.
+    dates: Vec<TimeRoom>,
 }
 
 impl<'c> Bound<'c> {
@@ -27,7 +26,7 @@ impl<'c> Bound<'c> {
         };
         bound.check(code, ffi::SQLITE_OK)?;
         // SAFETY: the statement was just prepared.
-        bound.dates = vec![[0; 10]; unsafe { ffi::sqlite3_bind_parameter_count(bound.statement) } as usize];
+        bound.dates = vec![TimeRoom::default(); unsafe { ffi::sqlite3_bind_parameter_count(bound.statement) } as usize];
         Ok(bound)
     }
 
@@ -77,7 +76,7 @@ impl Drop for Bound<'_> {
 ///
 /// `statement` must be live. Whenever it steps with this binding, the cell's text and `date` must be too.
 #[inline(always)]
-unsafe fn bind(statement: *mut ffi::sqlite3_stmt, parameter: c_int, cell: Cell<'_>, date: &mut [u8; 10]) -> c_int {
+unsafe fn bind(statement: *mut ffi::sqlite3_stmt, parameter: c_int, cell: Cell<'_>, date: &mut TimeRoom) -> c_int {
     // SAFETY: as the caller promises.
     unsafe {
         let text = |text: &[u8], lifetime| {
@@ -98,31 +97,10 @@ unsafe fn bind(statement: *mut ffi::sqlite3_stmt, parameter: c_int, cell: Cell<'
                 bytes.len() as c_int,
                 ffi::SQLITE_STATIC(),
             ),
-            Cell::Date(day) if (0..=9999).contains(&day.year()) => {
-                *date = iso(day);
-                text(date, ffi::SQLITE_STATIC())
-            }
-            Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_) => {
-                text(cell.to_string().as_bytes(), ffi::SQLITE_TRANSIENT())
-            }
+            Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_) => match cell.spell_time(date) {
+                Some(spelled) => text(spelled.as_bytes(), ffi::SQLITE_STATIC()),
+                None => text(cell.to_string().as_bytes(), ffi::SQLITE_TRANSIENT()),
+            },
         }
     }
-}
-
-/// As `Display` spells it, at a fraction of the cost.
-fn iso(date: NaiveDate) -> [u8; 10] {
-    let (y, m, d) = (date.year() as u32, date.month(), date.day());
-    let digit = |number: u32| b'0' + (number % 10) as u8;
-    [
-        digit(y / 1000),
-        digit(y / 100),
-        digit(y / 10),
-        digit(y),
-        b'-',
-        digit(m / 10),
-        digit(m),
-        b'-',
-        digit(d / 10),
-        digit(d),
-    ]
 }

@@ -43,7 +43,7 @@ impl SchemaEntry {
         Ok(entry)
     }
 
-    fn mentions(&self, keyword: &str) -> bool {
+    pub(super) fn mentions(&self, keyword: &str) -> bool {
         std::iter::once(&self.sql)
             .chain(&self.attachments)
             .any(|sql| tokens::words(sql).iter().any(|word| word == keyword))
@@ -104,6 +104,12 @@ pub async fn describe_table(database: &mut Database, name: &TableName) -> Result
     })
 }
 
+/// The names of its columns, in order.
+pub async fn primary_key(database: &mut Database, table: &str) -> Result<Vec<String>> {
+    let sql = "SELECT name FROM pragma_table_info($1) WHERE pk ORDER BY pk";
+    Ok(database.query(sql, &[table.into()]).await?.iter().flatten().map(Value::to_string).collect())
+}
+
 /// The other tables whose rows a DELETE from this one would delete or change, as SQL.
 pub async fn cascades_from(database: &mut Database, table: &Table) -> Result<Vec<Value>> {
     Ok(database.query(CASCADES, &[(&table.name.table).into()]).await?.into_iter().flatten().collect())
@@ -129,11 +135,7 @@ pub async fn describe_query(database: &mut Database, (sql, parameters): (String,
     let described = database.with_sqlite(|raw| {
         let statement = raw.prepare(&sql)?;
         let column = |column: rusqlite::Column<'_>| {
-            let kind = column.decl_type().and_then(|declared| match types::parse(&declared.to_lowercase()) {
-                // A type that SQLite does not know says nothing of the values.
-                (_, Limit::NumbersFromText) => None,
-                (kind, _) => kind,
-            });
+            let kind = column.decl_type().and_then(types::kind_declared_by);
             (column.name().to_owned(), kind.map(DeclaredType::from))
         };
         // etld's own parameters are numbered, and SQLite takes any other for NULL.

@@ -3,7 +3,10 @@
 pub(super) mod alter;
 mod bound;
 pub(super) mod catalog;
-mod types;
+pub(super) mod mirror;
+pub(super) mod scan;
+pub(super) mod source;
+pub(super) mod types;
 pub(super) mod write;
 
 use std::cmp::Ordering;

@@ -37,6 +37,33 @@ pub fn declared_name(kind: Option<Type>, is_strict: bool) -> &'static str {
     }
 }
 
+/// The type for a mirror of another database's column. A decimal is a number wherever SQLite has one for it.
+pub fn mirrored_name(kind: Type, limit: Limit) -> &'static str {
+    match (kind, limit) {
+        (Type::Decimal, Limit::Digits(..=18, ..=0)) => "INTEGER",
+        (Type::Decimal, Limit::Digits(whole, places @ 1..)) if whole + places <= f64::DIGITS as i32 => "REAL",
+        // With BLOB in its name, SQLite converts nothing. So the rare number that is too long can be text.
+        (Type::Decimal, _) => "DECIMAL_BLOB",
+        _ => declared_name(Some(kind), false),
+    }
+}
+
+/// The type for a mirror of a SQLite column: its own, unless that would convert values or is no plain name.
+pub fn same_name(declared: &str) -> String {
+    static PLAIN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\w[\w ]*(\( *\d+ *(, *\d+ *)?\))?$").expect("a valid pattern"));
+    // Outside a STRICT table, ANY would turn a text of digits into a number.
+    if PLAIN.is_match(declared) && !declared.eq_ignore_ascii_case("any") { declared.to_owned() } else { String::new() }
+}
+
+/// What a declared type says of a column's values. One that SQLite does not know says nothing.
+pub fn kind_declared_by(declared: &str) -> Option<Type> {
+    match parse(&declared.to_lowercase()) {
+        (_, Limit::NumbersFromText) => None,
+        (kind, _) => kind,
+    }
+}
+
 /// The type that etld gave a column, and where that is written in the column's SQL.
 /// `None` if etld did not make it, or if the type has been edited since.
 pub fn find_definition(sql: &str, is_strict: bool) -> Option<(Option<Type>, Range<usize>)> {

@@ -39,7 +39,6 @@ pub async fn write(
     // ON CONFLICT does not find an index that has the rowid among its columns.
     let has_narrower_key = table.narrower_key(&layout.key_set()).is_some();
     let work = |raw: &Connection| {
-        raw.pragma_update(None, "cache_size", -CACHE_KIB)?;
         if layout.merges && (!table.is_plain || lacks_required || layout.is_patch || has_narrower_key) {
             merge_row_by_row(raw, layout, batch, written)
         } else {
@@ -64,16 +63,7 @@ fn insert(
         shared.1.fetch_or(call.get(0)?, Relaxed);
         Ok(true)
     })?;
-    let per_statement = (VALUES_PER_STATEMENT / layout.fields.len()).max(1);
-    let mut rows = batch.rows();
-    let mut touched = 0;
-    while rows.len() > 0 {
-        let count = rows.len().min(per_statement);
-        let mut statement = Bound::prepare(raw, &insert_sql(table, layout, count))?;
-        while rows.len() >= count {
-            touched += statement.execute(rows.by_ref().take(count))?;
-        }
-    }
+    let touched = insert_many_at_once(raw, batch, layout.fields.len(), |values| insert_sql(table, layout, values))?;
     let changed = tally.0.load(Relaxed);
     written.new += touched - changed;
     written.changed += changed;
@@ -84,8 +74,27 @@ fn insert(
     Ok(())
 }
 
-fn insert_sql(table: &Table, layout: &Layout, rows: usize) -> String {
-    let values = vec![format!("({})", vec!["?"; layout.fields.len()].join(",")); rows].join(",");
+/// Runs the INSERT that `sql` makes of a list of VALUES, for all rows. Returns how many it inserted or updated.
+pub fn insert_many_at_once(
+    raw: &Connection,
+    batch: &Batch,
+    width: usize,
+    sql: impl Fn(&str) -> String,
+) -> rusqlite::Result<u64> {
+    raw.pragma_update(None, "cache_size", -CACHE_KIB)?;
+    let (mut rows, mut touched) = (batch.rows(), 0);
+    while rows.len() > 0 {
+        let count = rows.len().min((VALUES_PER_STATEMENT / width).max(1));
+        let values = vec![format!("({})", vec!["?"; width].join(",")); count].join(",");
+        let mut statement = Bound::prepare(raw, &sql(&values))?;
+        while rows.len() >= count {
+            touched += statement.execute(rows.by_ref().take(count))?;
+        }
+    }
+    Ok(touched)
+}
+
+fn insert_sql(table: &Table, layout: &Layout, values: &str) -> String {
     // OR FAIL spares SQLite a journal for each statement; the caller rolls back.
     let on_error = if table.is_plain { " OR FAIL" } else { "" };
     let insert = format!("INSERT{on_error} INTO {} AS stored ({}) VALUES {values}", layout.table, layout.names());
@@ -118,6 +127,7 @@ fn differs(layout: &Layout, new_value: impl Fn(usize) -> String) -> String {
 }
 
 fn merge_row_by_row(raw: &Connection, layout: &Layout, batch: &Batch, written: &mut Written) -> rusqlite::Result<()> {
+    raw.pragma_update(None, "cache_size", -CACHE_KIB)?;
     let (table, width) = (&layout.table, layout.fields.len());
     let new_value = |place: usize| match layout.is_patch {
         true => format!("iif(substr(?{}, {1}, 1) = '1', ?{1}, stored.{2})", width + 1, place + 1, layout.name(place)),
@@ -153,21 +163,23 @@ fn merge_row_by_row(raw: &Connection, layout: &Layout, batch: &Batch, written: &
 
 /// Binds the cells in order, as far as the statement has parameters.
 fn bind<'r>(statement: &mut Statement<'_>, rows: impl IntoIterator<Item = PackedRow<'r>>) -> rusqlite::Result<()> {
-    for (parameter, cell) in (1..=statement.parameter_count()).zip(rows.into_iter().flat_map(PackedRow::cells)) {
-        let spelled;
-        let value = match cell {
-            Cell::Null => ValueRef::Null,
-            Cell::Integer(number) => ValueRef::Integer(number),
-            Cell::Boolean(truth) => ValueRef::Integer(truth.into()),
-            Cell::Float(number) => ValueRef::Real(number),
-            Cell::Bytes(bytes) => ValueRef::Blob(bytes),
-            Cell::Text(text) | Cell::Decimal(text) | Cell::Untyped(text) => text.into(),
-            Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_) => {
-                spelled = cell.to_string();
-                spelled.as_str().into()
-            }
-        };
-        statement.raw_bind_parameter(parameter, ToSqlOutput::Borrowed(value))?;
-    }
-    Ok(())
+    let mut cells = (1..=statement.parameter_count()).zip(rows.into_iter().flat_map(PackedRow::cells));
+    cells.try_for_each(|(parameter, cell)| bind_cell(statement, parameter, cell))
+}
+
+pub fn bind_cell(statement: &mut Statement<'_>, parameter: usize, cell: Cell<'_>) -> rusqlite::Result<()> {
+    let spelled;
+    let value = match cell {
+        Cell::Null => ValueRef::Null,
+        Cell::Integer(number) => ValueRef::Integer(number),
+        Cell::Boolean(truth) => ValueRef::Integer(truth.into()),
+        Cell::Float(number) => ValueRef::Real(number),
+        Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+        Cell::Text(text) | Cell::Decimal(text) | Cell::Untyped(text) => text.into(),
+        Cell::Date(_) | Cell::Timestamp(_) | Cell::Instant(_) => {
+            spelled = cell.to_string();
+            spelled.as_str().into()
+        }
+    };
+    statement.raw_bind_parameter(parameter, ToSqlOutput::Borrowed(value))
 }

@@ -31,7 +31,7 @@ pub struct TableView {
 
 #[derive(Serialize)]
 pub struct LoadView {
-    /// `pipeline/step`, or `etld load`.
+    /// `pipeline/step`, `etld load` or `etld sync`.
     pub by: String,
     pub last_load: Option<Timestamp>,
     /// Its highest value, for a step with no `each`.
@@ -47,6 +47,8 @@ pub async fn tables(location: &Location) -> Result<Vec<TableView>> {
     }
     let mut database = Database::open_read_only(location, LOCK_TIMEOUT).await?;
     let mut views = Vec::new();
+    let mut mirrors =
+        load::sync::read_mirrors(&mut database).await.map_err(|error| OperationError::Failed(error.to_string()))?;
     for table in database.list_tables().await? {
         let mut states = load::read_loads(&mut database, &table.id).await?;
         states.sort_by_key(|state| std::cmp::Reverse(state.loaded_at));
@@ -55,7 +57,13 @@ pub async fn tables(location: &Location) -> Result<Vec<TableView>> {
             let mut cursors: BTreeMap<_, _> = highest.collect();
             LoadView { by: state.owner.to_string(), last_load: state.loaded_at, cursor: cursors.remove(""), cursors }
         });
-        let (rows, loads) = (database.count_rows(&table.name).await?, loads.collect());
+        let synced = mirrors.remove(&table.id).map(|state| LoadView {
+            by: state.by,
+            last_load: Some(state.synced_at),
+            cursor: None,
+            cursors: BTreeMap::new(),
+        });
+        let (rows, loads) = (database.count_rows(&table.name).await?, synced.into_iter().chain(loads).collect());
         views.push(TableView { name: table.name.to_string(), rows, bytes: table.bytes, loads });
     }
     Ok(views)

@@ -1,24 +1,17 @@
 //! `etld load`: the `load` step with no config file, run in this process.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
-
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
+use super::standalone::{self, StepAccount};
 use super::{Invocation, failed, print, print_json, query};
 use crate::base::message::table::{self, Align};
-use crate::base::schedule::{self, Schedule};
-use crate::base::zone::Zone;
-use crate::base::{Location, StepError, clock, logging, redact, text};
-use crate::config::{self, ConfigTable, Keys};
+use crate::base::{Location, StepError, redact};
+use crate::config::ConfigTable;
 use crate::db::Database;
-use crate::db::receipts::Receipt;
-use crate::engine::operations::{OperationError, Result};
-use crate::engine::runner;
+use crate::engine::operations::Result;
 use crate::load::{Commit, Loaded};
-use crate::step::{AttemptSetup, Context, StepReport};
+use crate::step::{Context, StepReport};
 use crate::steps::load::{LoadStep, StandardInput};
 
 #[derive(Args)]
@@ -50,11 +43,7 @@ pub struct LoadArgs {
 
 impl LoadArgs {
     pub(super) async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let dir = std::env::current_dir().map_err(failed)?;
-        let table = self.keys()?;
-        let step = Keys::new(&table, &dir)
-            .read_all(|keys| LoadStep::read(keys, StandardInput::Readable))
-            .map_err(|error| OperationError::Usage(error.to_string()))?;
+        let step = standalone::read_step(self.keys(), &self.set, |keys| LoadStep::read(keys, StandardInput::Readable))?;
         let database = invocation.database(self.database.as_deref())?;
         // Opening a SQLite file creates it. A dry run must not, so it loads into a temporary one instead.
         let needs_scratch = self.dry_run && database.file().is_some_and(|file| !file.exists());
@@ -64,53 +53,35 @@ impl LoadArgs {
             None => database.clone(),
         };
 
-        let report = Arc::new(Mutex::new(StepReport::default()));
-        let collected = report.clone();
-        let context = Context::new(setup(destination.clone()), move |event| {
-            drop(collected.lock().unwrap_or_else(PoisonError::into_inner).absorb(event))
-        });
-        let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}").expect("a valid template");
-        let bar = ProgressBar::no_length().with_style(style);
-        let began = Instant::now();
-        logging::keep_below(&bar);
-        let loaded = async {
+        let load = async |context: &Context| {
             if !self.dry_run {
-                return step.load(&context, context.database().await?, Commit::Plain).await;
+                return step.load(context, context.database().await?, Commit::Plain).await;
             }
             let opened = match scratch {
                 Some(_) => context.database().await?,
                 None => Database::open_for_trial(&destination, context.setup().timeout / 2).await?,
             };
-            step.load(&context, opened, Commit::Never).await
+            step.load(context, opened, Commit::Never).await
         };
-        let loaded = loaded.await;
-        bar.finish_and_clear();
-
-        let report = report.lock().unwrap_or_else(PoisonError::into_inner);
+        let (loaded, account) = StepAccount::of(destination.clone(), "{wide_bar} {percent:>3}% {msg}", load).await;
+        let report = &account.report;
         match loaded {
-            Ok(loaded) if self.json => print_json(&self.counts(&loaded, &report)),
-            Ok(loaded) => self.print_summary(&loaded, &report, &database, began.elapsed()),
+            Ok(loaded) if self.json => print_json(&self.counts(&loaded, report)),
+            Ok(loaded) => self.print_summary(&loaded, &account, &database),
             Err(StepError::NoData(reason)) if self.json => print_json(
                 &json!({"status": "no_data", "message": redact::scrub(&reason), "notes": report.notes, "warnings": report.warnings}),
             ),
             Err(no_data @ StepError::NoData(_)) => {
                 print(no_data.to_string());
-                print_remarks(&report);
+                account.print_remarks();
             }
-            Err(error) => {
-                return Err(OperationError::Failed(format!(
-                    "{error}\nNothing was written. To give a setting here: --set KEY=VALUE"
-                )));
-            }
+            Err(error) => return Err(standalone::nothing_written(error)),
         }
         Ok(())
     }
 
-    fn print_summary(&self, loaded: &Loaded, report: &StepReport, database: &Location, elapsed: Duration) {
-        let rows = text::count(report.rows.unwrap_or(0), "row");
-        let breakdown = report.breakdown.as_deref().unwrap_or_default();
-        print(format!("{}: {rows} ({breakdown}) · {} · {database}", self.into, text::duration(elapsed)));
-        print_remarks(report);
+    fn print_summary(&self, loaded: &Loaded, account: &StepAccount, database: &Location) {
+        account.print(&self.into, database);
         if self.dry_run {
             let columns: Vec<String> = loaded.columns.iter().map(|(name, kind)| format!("{name} {kind}")).collect();
             let mut rows = vec![loaded.columns.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()];
@@ -145,7 +116,7 @@ impl LoadArgs {
     }
 
     /// The step that the arguments stand for.
-    fn keys(&self) -> Result<ConfigTable> {
+    fn keys(&self) -> ConfigTable {
         let mut keys = ConfigTable::from_iter([
             ("from".into(), self.source.clone().into()),
             ("into".into(), self.into.clone().into()),
@@ -161,41 +132,6 @@ impl LoadArgs {
         if !self.source.contains("://") && !self.source.starts_with("sqlite:") && self.source != "-" {
             keys.insert("settle".into(), "1ms".into());
         }
-        for setting in &self.set {
-            let (key, value) = setting
-                .split_once('=')
-                .ok_or_else(|| OperationError::Usage(format!("--set {setting} has no value; write KEY=VALUE")))?;
-            let value = config::parse_value(value);
-            match key.trim().split_once('.') {
-                None => drop(keys.insert(key.trim().to_owned(), value)),
-                Some((outer, inner)) => {
-                    let table = keys.entry(outer).or_insert_with(|| ConfigTable::new().into()).as_object_mut();
-                    table
-                        .ok_or_else(|| OperationError::Usage(format!("--set {outer} is not a table")))?
-                        .insert(inner.to_owned(), value);
-                }
-            }
-        }
-        Ok(keys)
-    }
-}
-
-fn print_remarks(report: &StepReport) {
-    report.notes.iter().for_each(print);
-    report.warnings.iter().for_each(|warning| print(format!("warning: {warning}")));
-}
-
-/// A stand-in for a run, as `etld load` has none.
-fn setup(database: Location) -> AttemptSetup {
-    let daily = Schedule::parse(schedule::DEFAULT, Zone::utc()).expect("the default schedule");
-    AttemptSetup {
-        receipt: Receipt { pipeline: String::new(), run_id: 0, run: String::new(), part: String::new() },
-        values: runner::values_at(&daily, clock::now()),
-        attempt: 1,
-        previous_rows: None,
-        timeout: Duration::from_secs(600),
-        data_dir: std::env::temp_dir(),
-        database,
-        sharing: Default::default(),
+        keys
     }
 }

@@ -4,6 +4,7 @@ mod backfill;
 mod completions;
 mod control;
 mod doctor;
+mod export;
 mod health;
 mod history;
 mod init;
@@ -14,7 +15,9 @@ mod query;
 mod reset;
 mod run;
 mod schema;
+mod standalone;
 mod status;
+mod sync;
 mod tables;
 mod validate;
 
@@ -127,6 +130,18 @@ enum Command {
         "cat orders.json | etld load - --into orders --mode replace"
     ))]
     Load(load::LoadArgs),
+    /// Mirror the tables of another database, with no config file
+    #[command(after_help = examples!(
+        "etld sync postgres://reader@db/shop",
+        "etld sync mysql://reader@db/shop --tables 'orders,order_*' --set deletes=keep"
+    ))]
+    Sync(sync::SyncArgs),
+    /// Write a table or a query to a file, with no config file
+    #[command(after_help = examples!(
+        "etld export orders --to orders.parquet",
+        "etld export 'SELECT * FROM orders WHERE total > 100' --to large.xlsx"
+    ))]
+    Export(export::ExportArgs),
     /// List the tables, with their rows, size, last load and cursor
     #[command(after_help = examples!("etld tables", "etld tables --json"))]
     Tables(tables::TablesArgs),
@@ -284,6 +299,8 @@ impl Command {
             Self::Doctor(command) => return command.execute(&invocation).await,
             Self::Health => return Ok(health::execute(&invocation).await),
             Self::Load(command) => command.execute(&invocation).await?,
+            Self::Sync(command) => command.execute(&invocation).await?,
+            Self::Export(command) => command.execute(&invocation).await?,
             Self::Tables(command) => command.execute(&invocation).await?,
             Self::Query(command) => command.execute(&invocation).await?,
             Self::Reset(command) => command.execute(&invocation).await?,

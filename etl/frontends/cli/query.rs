@@ -7,7 +7,7 @@ use clap::Args;
 use super::{Invocation, print};
 use crate::base::message::table::{self, Align};
 use crate::base::{redact, text};
-use crate::data::Value;
+use crate::data::{Value, names};
 use crate::engine::operations::{OperationError, Result, data};
 
 /// A table is laid out in memory. JSON has no such limit.
@@ -33,7 +33,7 @@ impl QueryArgs {
         if self.json {
             let mut out = BufWriter::new(std::io::stdout());
             let write_row = |columns: &[String], row: Vec<Value>| {
-                let members = unique(columns)
+                let members = names::unique(columns)
                     .into_iter()
                     .zip(&row)
                     .map(|(name, value)| format!("{}:{}", serde_json::Value::from(name), json(value)));
@@ -94,17 +94,4 @@ pub(super) fn json(value: &Value) -> String {
         }
         _ => serde_json::Value::from(redact::scrub_data(&value.to_string())).to_string(),
     }
-}
-
-/// An object can have a key only once, so a name that comes again gets a number.
-fn unique(columns: &[String]) -> Vec<String> {
-    let name = |(place, column): (usize, &String)| match columns[..place]
-        .iter()
-        .filter(|earlier| *earlier == column)
-        .count()
-    {
-        0 => column.clone(),
-        earlier => format!("{column}_{}", earlier + 1),
-    };
-    columns.iter().enumerate().map(name).collect()
 }

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::api::Api;
 use crate::base::template::{RUN_NAMES, Template};
-use crate::base::{Location, StepError, redact};
+use crate::base::{SourceLocation, StepError, redact, time};
 use crate::config::{self, KeyError, Keys, declare_keys, key_type};
 use crate::data::Value;
 use crate::db::{Dialect, Mode, Statement};
@@ -76,7 +76,7 @@ pub enum Origin {
     Files { pattern: Template, settle: Duration, format: Arc<dyn Format> },
     Pipe(Arc<dyn Format>),
     Api(Box<Api>),
-    Query { location: Location, statement: Statement },
+    Query { location: SourceLocation, statement: Statement },
 }
 
 impl Origin {
@@ -102,11 +102,12 @@ impl Origin {
                 load.cursor = read_cursor(keys, load)?;
                 Self::Api(Box::new(Api::read(keys, load, read_url)?))
             }
-            "sqlite" | "postgres" | "postgresql" => {
+            scheme if SourceLocation::SCHEMES.contains(&scheme) => {
                 load.cursor = read_cursor(keys, load)?;
                 let url = template(keys, &[])?.render_url(&|_| String::new());
                 let statement = read_query(keys, load)?;
-                let location = Location::parse(&url, keys.dir()).map_err(|cause| keys.error(key::from.name, cause))?;
+                let location =
+                    SourceLocation::parse(&url, keys.dir()).map_err(|cause| keys.error(key::from.name, cause))?;
                 Self::Query { location, statement }
             }
             _ if outline.contains("://") => {
@@ -175,8 +176,19 @@ impl Origin {
             Self::Query { location, statement } => {
                 let value_of = |name: &str| match (name, &load.cursor, recalled.cursor_value(load, "")) {
                     ("cursor", _, Some((value, true))) => Value::Text(value),
-                    ("cursor", Some(cursor), Some((value, false))) if cursor.is_start_text && value == cursor.start => {
-                        Dialect::of(location).untyped(&value)
+                    ("cursor", Some(cursor), Some((value, false)))
+                        if cursor.is_start_text
+                            && value == cursor.start
+                            && let SourceLocation::Database(own) = location =>
+                    {
+                        Dialect::of(own).untyped(&value)
+                    }
+                    // MySQL does not read a time that ends in Z.
+                    ("cursor", _, Some((value, false)))
+                        if matches!(location, SourceLocation::Mysql(_))
+                            && let Some(time) = time::parse_iso(&value) =>
+                    {
+                        Value::Instant(time.and_utc())
                     }
                     ("cursor", _, Some((value, false))) => value.parse().map_or(Value::Text(value), Value::Integer),
                     _ => context.value(name),

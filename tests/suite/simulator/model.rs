@@ -196,7 +196,8 @@ impl Model {
         }
         let lacks_column = |input: &Input| !input.columns.contains(&GOING_COLUMN);
         if self.setup.is_tabular() && is_first(Warning::ColumnStopped) && new_inputs.iter().copied().any(lacks_column) {
-            let came_before = seen.last_inputs.iter().any(|input| !lacks_column(input));
+            // An input with no rows gives a table no column.
+            let came_before = seen.last_inputs.iter().any(|input| !lacks_column(input) && !input.records.is_empty());
             let shows_now = new_inputs.iter().all(|input| lacks_column(input) && !input.records.is_empty());
             expected.allow(Warning::ColumnStopped, came_before && shows_now);
         }

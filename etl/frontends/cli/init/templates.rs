@@ -39,7 +39,7 @@ pub struct ProjectImage<'a> {
 }
 
 /// The first is the default.
-pub const BUILT_IN: [ProjectTemplate; 3] = [
+pub const BUILT_IN: [ProjectTemplate; 4] = [
     ProjectTemplate {
         name: "script",
         about: "A Python script, with a check that its data stays fresh",
@@ -56,6 +56,16 @@ pub const BUILT_IN: [ProjectTemplate; 3] = [
         config: include_str!("files/api/etld.toml"),
         variables: "# A URL that answers with JSON or CSV.\n#API_URL=https://api.example.com/orders\n#API_TOKEN=\n",
         fill_in: "API_URL",
+        ..ProjectTemplate::EMPTY
+    },
+    ProjectTemplate {
+        name: "sync",
+        about: "A nightly mirror of a PostgreSQL, MySQL, MariaDB or SQLite database",
+        config: include_str!("files/sync/etld.toml"),
+        variables: "# The database to mirror: postgres://…, mysql://… or sqlite:PATH. A user that may only read is enough.\n\
+                    # In a container, localhost is the container itself.\n\
+                    #SOURCE_URL=postgres://user:password@host/database\n",
+        fill_in: "SOURCE_URL",
         ..ProjectTemplate::EMPTY
     },
     ProjectTemplate {

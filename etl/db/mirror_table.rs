@@ -1,0 +1,49 @@
+//! A table that `sync` keeps, as the target's catalog describes it.
+
+use super::join;
+use super::table::Table;
+use crate::base::StepError;
+use crate::data::batch::Batch;
+use crate::data::quote_name;
+
+/// A constraint that every row meets. It marks a table as made by a sync: it survives a dump and any comment,
+/// and goes when the user makes the table anew.
+pub(super) const MARK_NAME: &str = "made_by_etld_sync";
+
+/// Gives batches of encoded rows until there are no more.
+pub type Batches<'a> = dyn FnMut() -> Result<Option<Batch>, StepError> + Send + 'a;
+
+pub struct MirrorTable {
+    pub table: Table,
+    /// The columns of its primary key.
+    pub key: Vec<String>,
+    pub is_marked: bool,
+    /// A write to it, or to another table, may do more than it says.
+    pub has_triggers: bool,
+}
+
+#[derive(Clone)]
+pub struct MirrorColumn {
+    pub name: String,
+    pub declared: String,
+}
+
+impl MirrorColumn {
+    pub(super) fn definition(&self) -> String {
+        format!("{} {}", quote_name(&self.name), self.declared)
+    }
+}
+
+/// What follows the name in a mirror's `CREATE TABLE`.
+pub(super) fn table_body(definitions: impl IntoIterator<Item = String>, key: &[String]) -> String {
+    let key = if key.is_empty() { String::new() } else { format!(", {}", key_constraint(key)) };
+    format!("({}{key}, CONSTRAINT {MARK_NAME} CHECK (1 = 1))", join(definitions, ", ", |definition| definition))
+}
+
+pub(super) fn key_constraint(key: &[String]) -> String {
+    format!("PRIMARY KEY ({})", join(key, ", ", |name| quote_name(name)))
+}
+
+pub(super) fn names_of(columns: &[MirrorColumn]) -> String {
+    join(columns, ", ", |column| quote_name(&column.name))
+}

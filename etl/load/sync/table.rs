@@ -1,0 +1,161 @@
+//! Brings one mirror up to date: its columns, then its rows, then its key.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::evolve::{Evolution, MirrorShape};
+use super::outcome::{RowCounts, Synced, SyncedTable, Telling};
+use super::reader::SourceReader;
+use super::rows::RowSync;
+use super::selection::SelectedTable;
+use super::settings::MaxDeletes;
+use super::state::MirrorState;
+use crate::base::clock::Timestamp;
+use crate::data::losses::{ColumnLoss, Losses};
+use crate::db::{DELETED_AT, Database, Keeps, MirrorRows, MirrorTable, SourceTable};
+use crate::formats::error::Result;
+
+/// What all the tables of one run share.
+pub struct SyncSession<'a> {
+    pub reader: &'a SourceReader,
+    pub folder: &'a Path,
+    pub max_deletes: MaxDeletes,
+    /// When the snapshot was taken.
+    pub now: Timestamp,
+}
+
+/// A table of the target, and the source's that it mirrors.
+pub struct TableJob<'a> {
+    pub selected: &'a SelectedTable,
+    pub mirror: MirrorTable,
+    /// What will be stored. Its `columns` and `told` are the last run's until this one has run.
+    pub state: MirrorState,
+}
+
+/// A table that has been brought up to date.
+pub struct FinishedTable {
+    pub mirror: MirrorTable,
+    pub state: MirrorState,
+    source: SourceTable,
+    shape: MirrorShape,
+}
+
+impl TableJob<'_> {
+    pub async fn run(
+        self,
+        session: &SyncSession<'_>,
+        database: &mut Database,
+        synced: &mut Synced,
+    ) -> Result<FinishedTable> {
+        let source = self.settle_types(session, database, synced)?;
+        let Self { selected, mut mirror, mut state } = self;
+        let (keeps, is_new) = (state.keeps, !mirror.table.exists());
+        let mut shape = MirrorShape::of(&source, keeps, database)?;
+        let mut told = BTreeMap::new();
+        let mut telling = Telling { synced, told_before: &state.told, told: &mut told };
+        let evolution = Evolution {
+            mirror: &mut mirror,
+            source: &source,
+            excluded: &selected.excluded,
+            keeps,
+            known: &mut state.columns,
+            now: session.now,
+            telling: &mut telling,
+        };
+        evolution.run(database, &mut shape).await?;
+
+        let rows = row_sync(session, &mirror, &source, &shape, keeps);
+        let (counts, losses) = match keeps {
+            // Its mirror has passed the check already, and a version that ends is not lost.
+            Keeps::Versions => rows.update(database, MaxDeletes { percent: 100.0 }, session.now).await?,
+            _ if mirror.table.is_empty => rows.fill(database, is_new).await?,
+            _ => rows.update(database, session.max_deletes, session.now).await?,
+        };
+        if !mirror.has_key(database.dialect(), &shape.primary_key) {
+            mirror.set_key(database, &shape.primary_key).await.map_err(|error| {
+                let remedy = "the source's key does not tell its rows apart here; `exclude` the table, or mend them";
+                error.during("cannot make its primary key").with_remedy(remedy)
+            })?;
+        }
+        if keeps != Keeps::Versions {
+            tell(&mut telling, &mirror, &source, &shape, losses, counts, is_new);
+        }
+        Ok(FinishedTable { mirror, state: MirrorState { told, ..state }, source, shape })
+    }
+
+    /// A column keeps the type that its values gave it, for as long as the source declares it the same way.
+    fn settle_types(&self, session: &SyncSession<'_>, database: &Database, synced: &mut Synced) -> Result<SourceTable> {
+        let (mut source, mut unsettled) = (self.selected.source.clone(), Vec::new());
+        for (place, column) in source.columns.iter_mut().enumerate() {
+            match self.state.columns.get(&MirrorTable::column_name(database, &column.name)) {
+                Some(known) if known.source == column.types.source && !self.mirror.table.is_empty => {
+                    column.types = known.clone()
+                }
+                _ => unsettled.push(place),
+            }
+        }
+        let dialect = database.dialect();
+        if !dialect.enforces_types() || unsettled.is_empty() {
+            return Ok(source);
+        }
+        let (source, differing) = session.reader.call(async move |snapshot| {
+            snapshot.settle_types(&mut source, &unsettled).await.map(|differing| (source, differing))
+        })?;
+        for column in
+            differing.iter().map(|&place| &source.columns[place]).filter(|_| self.state.keeps != Keeps::Versions)
+        {
+            synced.note(format!(
+                "{}.{} is {} here, as the source declares {} but holds other values",
+                self.mirror.table.name,
+                column.name,
+                column.types.declared(dialect),
+                column.types.source
+            ));
+        }
+        Ok(source)
+    }
+}
+
+impl FinishedTable {
+    pub async fn verify(&self, session: &SyncSession<'_>, database: &mut Database) -> Result<()> {
+        row_sync(session, &self.mirror, &self.source, &self.shape, self.state.keeps).verify(database).await
+    }
+}
+
+fn row_sync<'a>(
+    session: &SyncSession<'a>,
+    mirror: &'a MirrorTable,
+    source: &'a SourceTable,
+    shape: &'a MirrorShape,
+    keeps: Keeps,
+) -> RowSync<'a> {
+    let is_the_sources = shape.columns.iter().any(|column| column.name.eq_ignore_ascii_case(DELETED_AT));
+    let marks_deleted = keeps != Keeps::Versions && mirror.table.column(DELETED_AT).is_some() && !is_the_sources;
+    let rows = MirrorRows { mirror, columns: &shape.columns, keeps, marks_deleted };
+    RowSync { reader: session.reader, source, shape, rows, folder: session.folder }
+}
+
+fn tell(
+    telling: &mut Telling<'_>,
+    mirror: &MirrorTable,
+    source: &SourceTable,
+    shape: &MirrorShape,
+    losses: Losses,
+    counts: RowCounts,
+    is_new: bool,
+) {
+    let table = &mirror.table.name;
+    for ColumnLoss { column, loss, count, sentence } in losses.into_list() {
+        let column = &shape.columns[column].name;
+        match format!("{table}.{column}: {sentence}") {
+            line if loss.is_harmless() => telling.synced.note(line),
+            line => telling.lasting(format!("{loss:?} {column}"), count, line),
+        }
+    }
+    if source.name.lacks_snapshots {
+        let line =
+            format!("{} has an engine with no transactions, so it is read as it is, outside the snapshot", source.name);
+        telling.lasting("no snapshot".to_owned(), 1, line);
+    }
+    telling.synced.tables.push(SyncedTable { name: table.to_string(), is_new, counts });
+}
