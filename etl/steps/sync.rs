@@ -17,9 +17,9 @@ declare_keys! {
         /// The database to mirror: postgres://…, mysql://… or sqlite:PATH
         from: EnvAddress;
         /// Names or patterns, as in "order_*". Default: all
-        tables: Option<Vec<NamePattern>>;
+        tables: Option<Patterns>;
         /// Tables and columns to leave out, as in "users.password_hash"
-        exclude: Option<Vec<NamePattern>>;
+        exclude: Option<Patterns>;
         /// The name of each mirror, as in "raw_{{ table }}". Default: the source's
         into: Option<TargetNames>;
         /// "keep" leaves a deleted row, and sets its _deleted_at
@@ -27,13 +27,22 @@ declare_keys! {
         /// The share of a table that one run may delete. "100%" also lets one be emptied
         max_deletes: MaxDeletes = "50%";
         /// The tables whose every version is kept in NAME_history
-        history: Option<Vec<NamePattern>>;
+        history: Option<Patterns>;
     }
 }
 
 choice_type!(Keeps, [("mirror", Keeps::Nothing), ("keep", Keeps::DeletedRows)]);
 
-key_type!(NamePattern, {"type": "string"}, |value| NamePattern::parse(config::deserialize::<String>(value)?.trim()));
+/// An array of patterns, or a string that lists them with commas, as on the command line.
+#[derive(Default)]
+struct Patterns(Vec<NamePattern>);
+key_type!(Patterns, {"type": ["string", "array"], "items": {"type": "string"}}, |value| {
+    let written: Vec<String> = match value.as_str() {
+        Some(list) => list.split(',').map(str::to_owned).collect(),
+        None => config::deserialize(value)?,
+    };
+    written.iter().map(|pattern| NamePattern::parse(pattern.trim())).collect::<Result<_, _>>().map(Self)
+});
 
 key_type!(MaxDeletes, {"type": "string", "pattern": "% *$"}, |value| {
     let written = config::as_text(value);
@@ -64,15 +73,15 @@ impl SyncStep {
         let EnvAddress(url) = keys.get(key::from)?;
         redact::register_url_passwords(&url);
         let tables = keys.get(key::tables)?;
-        if tables.as_ref().is_some_and(Vec::is_empty) {
+        if tables.as_ref().is_some_and(|tables| tables.0.is_empty()) {
             return Err(keys.error(key::tables.name, "is empty; list at least one, or remove it to take all"));
         }
         Ok(Self(Mirror {
             from: SourceLocation::parse(&url, keys.dir()).map_err(|cause| keys.error(key::from.name, cause))?,
             selection: Selection {
-                tables: tables.unwrap_or_default(),
-                exclude: keys.get(key::exclude)?.unwrap_or_default(),
-                history: keys.get(key::history)?.unwrap_or_default(),
+                tables: tables.unwrap_or_default().0,
+                exclude: keys.get(key::exclude)?.unwrap_or_default().0,
+                history: keys.get(key::history)?.unwrap_or_default().0,
             },
             into: keys.get(key::into)?,
             keeps: keys.get(key::deletes)?,
