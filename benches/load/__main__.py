@@ -1,6 +1,7 @@
 """Runs the chosen cases with the chosen tools in turn, and checks each table that they leave."""
 
 import argparse
+import subprocess
 import sys
 from collections.abc import Iterator
 from itertools import product
@@ -9,7 +10,7 @@ from pathlib import Path
 from common import duck, postgres, setup
 from common.measure import Cost, measure
 from common.report import machine, progress
-from load.cases import CASES, EVERY, Case
+from load.cases import CASES, EVERY, EXISTING, Case
 from load.inputs import Input
 from load.results import Results
 from load.schema import TABLE
@@ -39,9 +40,13 @@ def run(
     url = server.url("bench") if database == "postgres" else f"sqlite:{folder}/bench.db"
     for place, (phase, loaded) in enumerate(case.phases.items()):
         what = f"{case.name}, {phase}, {tool} into {database}"
+        if phase == EXISTING and database == "postgres":
+            server.run(loaded.schema.create_as_a_user_would(), database="bench")
+        elif phase == EXISTING:
+            subprocess.run(["sqlite3", folder / "bench.db", loaded.schema.create_as_a_user_would()], check=True)
         # What a server does between one day's load and the next, so that none of it falls in a run.
         server.run("VACUUM ANALYZE", "CHECKPOINT", database="bench")
-        job = Job(etld, loaded.file, loaded.schema, url, place == 0, folder)
+        job = Job(etld, loaded.file, loaded.schema, url, place == 0, phase == EXISTING, folder)
         cost = measure(TOOLS[database][tool](job), folder)
         progress(f"{what}: {cost.seconds:.2f} s, {cost.cpu_seconds:.2f} s of CPU, {cost.megabytes:.0f} MB")
         check(url, loaded, what)

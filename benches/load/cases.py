@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from load.inputs import Data, Input, articles, bars, corrections, revised, whole, wide
 
-FIRST, AGAIN, TOP_UP = "first load", "re-load", "500 more"
+FIRST, AGAIN, TOP_UP, EXISTING = "first load", "re-load", "500 more", "into an empty table"
 MAX_MEGABYTES = 48
 #: How many times as fast as a peer etld should be on a million bars, by database and peer.
 TARGETS = {
-    ("sqlite", "sqlite3"): {FIRST: 2.5, AGAIN: 2.0},
+    ("sqlite", "sqlite3"): {FIRST: 2.5, AGAIN: 2.0, EXISTING: 2.5},
     ("sqlite", "duckdb"): {FIRST: 2.0, AGAIN: 2.0},
     ("sqlite", "dlt"): {FIRST: 10.0, AGAIN: 10.0},
-    ("postgres", "psql"): {FIRST: 1.25, AGAIN: 2.0},
+    ("postgres", "psql"): {FIRST: 1.25, AGAIN: 2.0, EXISTING: 1.25},
     ("postgres", "dlt"): {FIRST: 2.5, AGAIN: 4.0},
 }
 #: The same for 500 rows into ten million, against dlt's time for the case `small`.
@@ -42,6 +42,7 @@ HUGE, HUGE_BY_DATE = bars(4000, 2500), bars(4000, 2500, by_date=True)
 CASES = [
     Case("csv", twice(BY_KEY, "csv"), EVERY, has_targets=True),
     Case("csv-by-date", twice(BY_DATE, "csv"), EVERY, has_targets=True),
+    Case("existing", {EXISTING: whole(BY_DATE, "csv")}, (*OURS, "sqlite3", "psql"), has_targets=True),
     Case("ndjson", twice(BY_KEY, "ndjson"), JSON_READERS, has_targets=True),
     Case("ndjson-by-date", twice(BY_DATE, "ndjson"), (*OURS, "duckdb"), has_targets=True),
     Case("json", {FIRST: whole(BY_KEY, "json")}, ("etld",)),

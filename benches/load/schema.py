@@ -26,6 +26,10 @@ class Schema:
     def create(self) -> str:
         return f"CREATE TABLE {TABLE} ({self.definitions}, PRIMARY KEY ({self.key_names}))"
 
+    def create_as_a_user_would(self) -> str:
+        """With the types that people choose, which are not those that etld would."""
+        return self.create().replace(" text", " varchar(20)").replace(" double precision", " numeric(12,4)")
+
     def differs(self, other: str) -> str:
         old, new = (", ".join(f"{table}.{name}" for name in self.values) for table in (TABLE, other))
         return f"({old}) IS DISTINCT FROM ({new})"

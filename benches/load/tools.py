@@ -17,10 +17,15 @@ class Job:
     file: Path
     schema: Schema
     url: str
-    #: The table does not exist yet.
+    #: The table has no rows yet.
     is_first: bool
+    #: It has been made all the same.
+    is_made: bool
     #: The working directory, kept from one phase to the next.
     folder: Path
+
+    def create(self) -> list[str]:
+        return [] if self.is_made else [self.schema.create()]
 
 
 def etld_load(job: Job) -> Command:
@@ -40,7 +45,7 @@ def sqlite3(job: Job) -> Command:
         return f".import --csv --skip 1 '{job.file}' {table}"
 
     if job.is_first:
-        work = [job.schema.create(), read(TABLE)]
+        work = [*job.create(), read(TABLE)]
     else:
         work = [f"CREATE TEMP TABLE stage ({job.schema.definitions})", read("stage"), job.schema.upsert()]
     # The whole table fits in this cache. The rollback journal is as durable as WAL, and quicker here.
@@ -57,7 +62,7 @@ def stage(job: Job) -> list[str]:
 
 
 def psql_usual(job: Job) -> Command:
-    work = [job.schema.create(), copy(job, TABLE)] if job.is_first else [*stage(job), job.schema.upsert()]
+    work = [*job.create(), copy(job, TABLE)] if job.is_first else [*stage(job), job.schema.upsert()]
     return psql(job.url, "BEGIN", *work, "COMMIT")
 
 

@@ -93,6 +93,10 @@ impl SourceLocation {
     pub fn parse(url: &str, dir: &Path) -> Result<Self, String> {
         let url = url.trim();
         match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+            // Part of the password would be taken for the host, and shown.
+            Some("mysql" | "mariadb" | "postgres" | "postgresql") if has_host_after_its_host(url) => {
+                Err("has an @ after its host; percent-encode the password, as in %40 for @ and %2F for /".into())
+            }
             Some("mysql" | "mariadb") => mysql_options(url).map(|_| Self::Mysql(url.to_owned())).map_err(|error| {
                 format!(
                     "is not a valid URL ({error}); write mysql://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded"
@@ -102,6 +106,12 @@ impl SourceLocation {
             _ => Err("is not a database URL; write postgres://…, mysql://… or sqlite:PATH".into()),
         }
     }
+}
+
+fn has_host_after_its_host(url: &str) -> bool {
+    let looks_like_host = |part: &str| part.split_once('@').is_some_and(|(_, rest)| rest.contains('/'));
+    url::Url::parse(url)
+        .is_ok_and(|url| looks_like_host(url.path()) || url.fragment().is_some_and(|rest| rest.contains('@')))
 }
 
 pub fn mysql_options(url: &str) -> Result<MySqlConnectOptions, sqlx::Error> {

@@ -1,6 +1,6 @@
 //! Turns a header as people write it into a column name, and finds it among others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// `Adj. Close` becomes `adj_close`, so that SQL needs no quotes and case never matters.
 pub fn tidy(header: &str) -> String {
@@ -37,13 +37,14 @@ pub fn pair(wanted: &[impl AsRef<str>], among: &[impl AsRef<str>]) -> Vec<Option
 
 /// For where a name can stand only once, as in a JSON object: one that comes again gets a number.
 pub fn unique(columns: &[String]) -> Vec<String> {
-    let name = |(place, column): (usize, &String)| match columns[..place]
-        .iter()
-        .filter(|earlier| *earlier == column)
-        .count()
-    {
-        0 => column.clone(),
-        earlier => format!("{column}_{}", earlier + 1),
+    let mut taken: HashSet<String> = columns.iter().cloned().collect();
+    let mut seen = HashSet::new();
+    let name = |column: &String| match seen.insert(column.clone()) {
+        true => column.clone(),
+        false => (2..)
+            .map(|number| format!("{column}_{number}"))
+            .find(|name| taken.insert(name.clone()))
+            .expect("a free name"),
     };
-    columns.iter().enumerate().map(name).collect()
+    columns.iter().map(name).collect()
 }

@@ -92,6 +92,13 @@ pub fn length_of_first(bytes: &[u8]) -> usize {
 pub struct PackedCells<'a>(pub &'a [u8]);
 
 impl<'a> PackedCells<'a> {
+    /// Takes the next cell if it is a text, and spares the caller that only passes it on a check of its UTF-8.
+    #[inline(always)]
+    pub fn next_text_bytes(&mut self) -> Option<&'a [u8]> {
+        self.0 = self.0.strip_prefix(&[TEXT])?;
+        Some(self.sized())
+    }
+
     #[inline(always)]
     fn take<const N: usize>(&mut self) -> [u8; N] {
         let (taken, rest) = self.0.split_first_chunk().expect("a whole cell");

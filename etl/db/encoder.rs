@@ -108,7 +108,11 @@ pub fn append_key(target: Dialect, row: &mut Vec<u8>, places: &[usize]) {
         let field = start..start + length_of_first(&row[start..]);
         match target {
             Dialect::Postgres => row.extend_from_within(field),
-            Dialect::Sqlite => packed::append_sort_key(row, field),
+            Dialect::Sqlite => {
+                // One column may hold several kinds of value. A cell's first byte says which.
+                row.push(row[start]);
+                packed::append_sort_key(row, field);
+            }
         }
     }
 }

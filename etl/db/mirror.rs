@@ -1,15 +1,14 @@
 //! What `sync` does to a table of the target, inside the caller's transaction. After an error the caller must roll back.
 //!
 //! Rows come and go encoded, as `encoder.rs` has it. A stored row is known by its locator: PostgreSQL's ctid or
-//! SQLite's rowid. So a table needs no key. Changes are staged first, and then made by three statements.
+//! SQLite's rowid. So a table needs no key. Changes are staged first, and `staged.rs` then makes them.
 
 use super::dialect::Dialect;
 use super::mirror_table::{Batches, MirrorColumn, MirrorTable, names_of};
-use super::{Database, DatabaseError, Result, join, on_backend, postgres, sqlite};
+use super::{Database, Result, join, on_backend, postgres, sqlite};
 use crate::base::StepError;
-use crate::base::clock::Timestamp;
 use crate::data::cell::{Cell, Type};
-use crate::data::{TableName, Value, quote_name};
+use crate::data::{TableName, quote_name};
 
 pub const DELETED_AT: &str = "_deleted_at";
 pub const VALID_FROM: &str = "_valid_from";
@@ -90,6 +89,17 @@ impl MirrorTable {
         self.refresh(database).await
     }
 
+    /// Whether its rows, kept ones included, could have this primary key.
+    pub async fn fits_key(&self, database: &mut Database, key: &[String]) -> Result<bool> {
+        let (names, nulls) = (
+            join(key, ", ", |name| quote_name(name)),
+            join(key, "", |name| format!(" OR {} IS NULL", quote_name(name))),
+        );
+        let sql =
+            format!("SELECT 1 FROM {} GROUP BY {names} HAVING count(*) > 1{nulls} LIMIT 1", self.table.name.sql());
+        Ok(database.query(&sql, &[]).await?.is_empty())
+    }
+
     pub fn has_key(&self, dialect: Dialect, key: &[String]) -> bool {
         self.key.len() == key.len() && self.key.iter().zip(key).all(|(own, name)| dialect.is_same_name(own, name))
     }
@@ -122,14 +132,6 @@ pub struct StoredRow<'a> {
     pub encoded: &'a [u8],
 }
 
-/// How many rows of each kind are staged.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct StagedRows {
-    pub inserts: u64,
-    pub updates: u64,
-    pub deletes: u64,
-}
-
 impl MirrorRows<'_> {
     /// Adds rows to a table that has none, and that keeps no versions. Returns how many it took.
     pub async fn fill(
@@ -149,7 +151,7 @@ impl MirrorRows<'_> {
         database: &mut Database,
         mut take: impl FnMut(StoredRow<'_>) -> std::result::Result<(), StepError> + Send,
     ) -> std::result::Result<(), StepError> {
-        let is_deleted = if self.marks_deleted { format!("{DELETED_AT} IS NOT NULL") } else { "1 = 0".to_owned() };
+        let is_deleted = if self.marks_deleted { format!("{DELETED_AT} IS NOT NULL") } else { "NULL".to_owned() };
         let current = if self.keeps == Keeps::Versions { format!(" WHERE {VALID_TO} IS NULL") } else { String::new() };
         let (locator, table) = (self.locator(database)?, self.mirror.table.name.sql());
         let sql = format!("SELECT {locator}, {is_deleted}, {} FROM {table}{current}", names_of(self.columns));
@@ -157,7 +159,7 @@ impl MirrorRows<'_> {
         on_backend!(database, |driver| driver::mirror::scan(database, &sql, &mut take).await)
     }
 
-    fn locator(&self, database: &Database) -> Result<&'static str> {
+    pub(super) fn locator(&self, database: &Database) -> Result<&'static str> {
         on_backend!(database, |driver| driver::mirror::locator_column(self.mirror))
     }
 
@@ -173,7 +175,7 @@ impl MirrorRows<'_> {
         });
     }
 
-    /// Saves changes for [`apply`](Self::apply), and returns the name of the table that holds them.
+    /// Saves changes for [`StagedChanges`](super::StagedChanges), and returns the name of the table that holds them.
     pub async fn stage(
         &self,
         database: &mut Database,
@@ -184,54 +186,5 @@ impl MirrorRows<'_> {
             let (width, is_new) = (self.columns.len() + 2, true);
             driver::mirror::copy_in(database, &stage, width, is_new, changes).await.map(|_| stage)
         })
-    }
-
-    /// Makes the staged changes, as of `now`. It fails unless each of them took effect.
-    pub async fn apply(&self, database: &mut Database, stage: &str, staged: StagedRows, now: Timestamp) -> Result<()> {
-        let (table, locator, names) = (self.mirror.table.name.sql(), self.locator(database)?, names_of(self.columns));
-        let values = join(0..self.columns.len(), ", ", |place| format!("c{place}"));
-        let among =
-            |condition: &str| format!("{locator} IN (SELECT staged.locator FROM {stage} staged WHERE {condition})");
-        let gone = among("NOT staged.is_present");
-        let set = join(self.columns.iter().enumerate(), ", ", |(place, column)| {
-            format!("{} = staged.c{place}", quote_name(&column.name))
-        });
-        let revive = if self.marks_deleted { format!(", {DELETED_AT} = NULL") } else { String::new() };
-        let update = format!(
-            "UPDATE {table} AS stored SET {set}{revive} FROM {stage} staged
-            WHERE staged.is_present AND stored.{locator} = staged.locator"
-        );
-        let insert = format!("INSERT INTO {table} ({names}) SELECT {values} FROM {stage} WHERE locator IS NULL");
-        let StagedRows { inserts, updates, deletes } = staged;
-        let (timeless, timed): (&[Value], &[Value]) = (&[], &[now.into()]);
-        // Deletes go first, as a new row may have a deleted one's value in a unique index.
-        let statements = match self.keeps {
-            Keeps::Nothing => vec![
-                (deletes, format!("DELETE FROM {table} WHERE {gone}"), timeless),
-                (updates, update, timeless),
-                (inserts, insert, timeless),
-            ],
-            Keeps::DeletedRows => vec![
-                (deletes, format!("UPDATE {table} SET {DELETED_AT} = $1 WHERE {gone}"), timed),
-                (updates, update, timeless),
-                (inserts, insert, timeless),
-            ],
-            Keeps::Versions => {
-                let end = format!("UPDATE {table} SET {VALID_TO} = $1 WHERE {}", among("staged.locator IS NOT NULL"));
-                let begin = format!(
-                    "INSERT INTO {table} ({names}, {VALID_FROM}) SELECT {values}, $1 FROM {stage} WHERE is_present"
-                );
-                vec![(deletes + updates, end, timed), (updates + inserts, begin, timed)]
-            }
-        };
-        on_backend!(database, |driver| database.batch(driver::mirror::BEFORE_CHANGES).await)?;
-        for (expected, sql, parameters) in statements {
-            if expected > 0 && database.execute(&sql, parameters).await? != expected {
-                let error = DatabaseError::permanent("it did not take every change");
-                return Err(error.with_remedy("drop the trigger, rule or policy that stands in the way"));
-            }
-        }
-        on_backend!(database, |driver| database.batch(driver::mirror::AFTER_CHANGES).await)?;
-        database.batch(&format!("DROP TABLE {stage}")).await
     }
 }

@@ -20,6 +20,15 @@ pub struct MirrorTable {
     pub is_marked: bool,
     /// A write to it, or to another table, may do more than it says.
     pub has_triggers: bool,
+    /// The ids of the tables that its foreign keys point to.
+    pub parents: Vec<String>,
+}
+
+impl MirrorTable {
+    /// Tells its stage from those of other tables.
+    pub(super) fn stage_suffix(&self) -> String {
+        format!("_{}", &blake3::hash(self.table.id.as_bytes()).to_hex()[..12])
+    }
 }
 
 #[derive(Clone)]

@@ -18,10 +18,12 @@ mod script;
 mod snapshot;
 mod source_table;
 mod sqlite;
+mod staged;
 mod table;
 mod tokens;
 mod writer;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -34,12 +36,14 @@ pub use error::DatabaseError;
 pub use fence::Fence;
 pub use layout::{Field, Layout, Mode, Target, Written};
 pub use limit::Limit;
-pub use mirror::{DELETED_AT, Keeps, MirrorRows, StagedRows, StoredRow};
+pub use mirror::{DELETED_AT, Keeps, MirrorRows, StoredRow};
 pub use mirror_table::{Batches, MirrorColumn, MirrorTable};
+pub use mysql::to_standard_sql;
 pub use postgres::types::decimal_digits;
 pub use script::{Script, Statement};
 pub use snapshot::Snapshot;
 pub use source_table::{ColumnTypes, SourceName, SourceTable};
+pub use staged::{StagedChanges, StagedRows};
 pub use table::{Column, ListedTable, Table};
 pub use writer::Writer;
 
@@ -52,6 +56,8 @@ pub(crate) type Result<T> = std::result::Result<T, DatabaseError>;
 /// A connection to the user's database. Parameters are `$1`, `$2`, … on SQLite and PostgreSQL alike.
 pub struct Database {
     pub(crate) backend: Backend,
+    /// A new SQLite file, which gets its journal mode when it is closed.
+    first_fill: Option<PathBuf>,
 }
 
 pub(crate) enum Backend {
@@ -110,6 +116,15 @@ impl Database {
         Ok(database)
     }
 
+    /// The same for a step that may write many rows, and that will `close` it.
+    pub(crate) async fn open_for_bulk(location: &Location, lock_timeout: Duration) -> Result<Self> {
+        let Some(file) = location.file().filter(|file| !file.exists()) else {
+            return Self::open(location, lock_timeout).await;
+        };
+        let database = Self::connect(location, lock_timeout, sqlite::Access::FirstFill).await?;
+        Ok(Self { first_fill: Some(file.to_owned()), ..database })
+    }
+
     /// Connects for a transaction that will be rolled back, and leaves the database's settings as they are.
     pub(crate) async fn open_for_trial(location: &Location, lock_timeout: Duration) -> Result<Self> {
         Self::connect(location, lock_timeout, sqlite::Access::Trial).await
@@ -127,7 +142,8 @@ impl Database {
             Location::Sqlite(path) => sqlite::connect(path, lock_timeout, access).await.map(Backend::Sqlite),
             Location::Postgres(url) => postgres::connect(url, lock_timeout).await.map(Backend::Postgres),
         };
-        Ok(Self { backend: connected.map_err(|error| error.during(format_args!("cannot open {location}")))? })
+        let backend = connected.map_err(|error| error.during(format_args!("cannot open {location}")))?;
+        Ok(Self { backend, first_fill: None })
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
@@ -382,7 +398,11 @@ impl Database {
     }
 
     /// Closes the connection, which lets SQLite fold its log into the main file.
-    pub(crate) async fn close(self) {
+    pub(crate) async fn close(mut self) {
+        if let (Backend::Sqlite(connection), Some(file)) = (&mut self.backend, &self.first_fill) {
+            // If it is in use, whoever opens it next does this.
+            let _ = sqlite::set_journal_mode(connection, file, Duration::ZERO).await;
+        }
         let _ = match self.backend {
             Backend::Sqlite(connection) => connection.close().await,
             Backend::Postgres(connection) => connection.close().await,

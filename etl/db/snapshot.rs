@@ -46,7 +46,7 @@ impl Snapshot {
         let unlocked = own.file().filter(|file| may_be_read_unlocked(file)).map(|file| (file.into(), stamp_of(file)));
         let mut database = Database::open_read_only(own, LOCK_PATIENCE).await?;
         let engine = if own.is_postgres() {
-            database.batch(postgres::source::STANDARD_SPELLINGS).await?;
+            database.batch(postgres::source::READING_SETTINGS).await?;
             SourceEngine::Postgres(database)
         } else {
             SourceEngine::Sqlite(database)

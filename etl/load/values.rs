@@ -193,6 +193,13 @@ impl Planner<'_> {
                     Some(_) if field.name.contains("code") && profiles().any(Profile::has_only_dashed_pairs) => {
                         Some(text)
                     }
+                    // Version 1.10 is not version 1.1.
+                    Some(Family { kind: Type::Float, .. })
+                        if field.name.split('_').any(|word| word == "version" || word == "versions")
+                            && self.table.column(&field.name).is_none_or(|stored| stored.kind.is_none()) =>
+                    {
+                        Some(text)
+                    }
                     family => family.or(only_words.then_some(text)),
                 },
             }

@@ -44,7 +44,8 @@ impl Query<'_> {
             schema,
             may_break_types: source.dialect() == Some(Dialect::Sqlite),
             cursor_place: self.cursor_column.and_then(|column| pair(&[column], &names)[0]),
-            record: vec![0; LENGTH_BYTES],
+            unsaved: vec![0; LENGTH_BYTES],
+            row_start: 0,
             rows: 0,
             without_cursor: 0,
             losses: Losses::default(),
@@ -54,6 +55,7 @@ impl Query<'_> {
         saver.spool.write(names.join("\0").as_bytes())?;
         saver.spool.seal(name.clone(), None)?;
         source.scan_query(self.statement, self.value_of, &mut saver).await?;
+        saver.spool.write(&saver.unsaved[..saver.row_start])?;
         let RowSaver { mut spool, schema, cursor_place, without_cursor, losses, .. } = saver;
         let mut warnings: Vec<_> =
             losses.into_list().map(|loss| format!("{}: {}", names[loss.column], loss.sentence)).collect();
@@ -85,6 +87,8 @@ impl Query<'_> {
 }
 
 const LENGTH_BYTES: usize = size_of::<u32>();
+/// The spool's digest is several times quicker over large pieces.
+const SAVE_BYTES: usize = 256 << 10;
 
 struct RowSaver {
     spool: Spool,
@@ -92,8 +96,9 @@ struct RowSaver {
     schema: Schema,
     may_break_types: bool,
     cursor_place: Option<usize>,
-    /// The current row, after room for its length.
-    record: Vec<u8>,
+    /// Whole rows, and from `row_start` on the current one, after room for its length.
+    unsaved: Vec<u8>,
+    row_start: usize,
     rows: u64,
     without_cursor: u64,
     losses: Losses,
@@ -123,12 +128,12 @@ impl RowSink for RowSaver {
             }
             _ => cell,
         };
-        packed::pack(saved, &mut self.record);
+        packed::pack(saved, &mut self.unsaved);
         Ok(())
     }
 
     fn end_row(&mut self) -> Result<()> {
-        let length = self.record.len() - LENGTH_BYTES;
+        let length = self.unsaved.len() - self.row_start - LENGTH_BYTES;
         if length > MAX_RECORD_BYTES {
             refuse!("a row of the query is larger than the limit of {} MB", MAX_RECORD_BYTES >> 20);
         }
@@ -136,9 +141,13 @@ impl RowSink for RowSaver {
         if self.rows.is_multiple_of(10_000) {
             self.ticker.say(|| format!("{} read", text::count(self.rows, "row")));
         }
-        self.record[..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
-        self.spool.write(&self.record)?;
-        self.record.truncate(LENGTH_BYTES);
+        self.unsaved[self.row_start..][..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
+        if self.unsaved.len() >= SAVE_BYTES {
+            self.spool.write(&self.unsaved)?;
+            self.unsaved.clear();
+        }
+        self.row_start = self.unsaved.len();
+        self.unsaved.extend([0; LENGTH_BYTES]);
         Ok(())
     }
 }

@@ -98,8 +98,20 @@ impl Context {
 
     /// Opens a connection to the configured database.
     pub async fn database(&self) -> Result<Database, StepError> {
-        // Half, so that a lock that never clears is reported as a lock and not as a timeout.
-        let mut database = Database::open(&self.setup.database, self.setup.timeout / 2).await?;
+        self.fence(Database::open(&self.setup.database, self.lock_timeout()).await?).await
+    }
+
+    /// The same, as [`Database::open_for_bulk`] does it.
+    pub(crate) async fn database_for_bulk(&self) -> Result<Database, StepError> {
+        self.fence(Database::open_for_bulk(&self.setup.database, self.lock_timeout()).await?).await
+    }
+
+    /// Half the step's, so that a lock that never clears is reported as a lock and not as a timeout.
+    pub(crate) fn lock_timeout(&self) -> Duration {
+        self.setup.timeout / 2
+    }
+
+    async fn fence(&self, mut database: Database) -> Result<Database, StepError> {
         Fence::new(&self.setup.receipt, self.setup.attempt).enter(&mut database).await?;
         Ok(database)
     }

@@ -92,7 +92,7 @@ impl SyncStep {
     /// Syncs into the context's database, and reports to the context.
     pub async fn sync(&self, context: &Context, commit: Commit<'_>) -> Result<Synced, StepError> {
         let run = SyncRun { target: &context.setup().database, scratch_dir: context.data_dir(), commit };
-        let mut database = context.database().await?;
+        let mut database = context.database_for_bulk().await?;
         let synced = self.0.sync(&run, &mut database).await;
         // After an error, this rolls back.
         database.close().await;

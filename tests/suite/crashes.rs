@@ -15,14 +15,20 @@ use crate::support::{Backend, Sandbox, wait_until};
 
 const RETRIED: &str = "retries = 1000\nretry_delay = '1ms'\n";
 
-/// Each run adds its slot to `marks` by SQL, and to `loaded` through a file. A repeat would show.
+/// Each run adds its slot to `marks` by SQL, and to `loaded` through a file. A repeat would show. It also mirrors
+/// a table that has one row, which the first step has set to that slot.
 fn project(backend: Backend, keys: &str) -> Sandbox {
     let steps = [
         command(
             "file",
-            "printf 'slot\\ns%s\\n' $ETLD_SLOT > draft; mv draft $ETLD_RUN_ID.csv; echo ::note slot $ETLD_SLOT",
+            &format!(
+                "printf 'slot\\ns%s\\n' $ETLD_SLOT > draft; mv draft $ETLD_RUN_ID.csv; echo ::note slot $ETLD_SLOT
+                env -u ETLD_TEST_CRASH {} load $ETLD_RUN_ID.csv --into latest --mode replace --database source.db",
+                env!("CARGO_BIN_EXE_etld")
+            ),
         ),
         step("load", "load", "from = '{{ run_id }}.csv'\ninto = 'loaded'\nsettle = '0s'"),
+        step("mirror", "sync", "from = 'sqlite:source.db'\nhistory = 'latest'"),
         sql("mark", "sql", "CREATE TABLE IF NOT EXISTS marks (run BIGINT); INSERT INTO marks VALUES (:run_id)"),
     ];
     let steps: String = steps.map(|step| step + RETRIED).concat();
@@ -61,6 +67,8 @@ fn assert_books_balance(sandbox: &Sandbox, seconds: i64) {
     );
     let slots: Vec<&str> = runs.iter().filter_map(|run| run.slot.as_deref()).collect();
     assert_eq!(sandbox.query("SELECT substr(slot, 2) FROM loaded ORDER BY slot"), slots);
+    assert_eq!(sandbox.query("SELECT substr(slot, 2) FROM latest_history ORDER BY slot"), slots);
+    assert_eq!(sandbox.query("SELECT substr(slot, 2) FROM latest"), slots[slots.len() - 1..]);
     let chat = sandbox.telegram.transcript();
     let unreported: BTreeSet<_> = slots.iter().filter(|slot| !chat.contains(&format!("slot {slot}"))).collect();
     assert!(unreported.is_empty(), "{unreported:?}");

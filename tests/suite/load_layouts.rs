@@ -9,7 +9,7 @@ fn columns(sandbox: &Sandbox) -> String {
 }
 
 /// Each case is a file, its columns, its rows, and what the summary says.
-const ORDINARY: [(&str, &str, &str, &str); 35] = [
+const ORDINARY: [(&str, &str, &str, &str); 42] = [
     (
         "IBAN;XX00 1234\nHolder;Kim Lee\nBank;Example\nPeriod;December\n\nDay;Payee;Amount\n01.12.2026;Shop;-1.234,56\n\nClosing balance:;4,00 EUR\n",
         "day payee amount",
@@ -105,6 +105,38 @@ const ORDINARY: [(&str, &str, &str, &str); 35] = [
     (",0\na,1.5\nb,2.5\n", "column_1 0", "a|1.5 b|2.5", ""),
     ("name,sort code\nAl,20-11-14\nBo,09-01-28\n", "name sort_code", "Al|20-11-14 Bo|09-01-28", ""),
     ("name;n\nLee, Kim;1,5\nRoe, Jo;2,5\n", "name n", "Lee, Kim|1.5 Roe, Jo|2.5", ""),
+    ("name,fix version\nAsh,1.10\nBay,1.1\n", "name fix_version", "Ash|1.10 Bay|1.1", ""),
+    (
+        "n,name,born,died\n1,Ash,1901\n2,Bay,1902,1990\n3,Cy,1903\n4,Dee\n5,Eve,1905,1999\n",
+        "n name born died",
+        "1|Ash|1901|NULL 2|Bay|1902|1990 3|Cy|1903|NULL 4|Dee|NULL|NULL 5|Eve|1905|1999",
+        "rows end after",
+    ),
+    (
+        "day,kind,sum\nPosted items\n2026-01-02,fee,1.5\n2026-01-03,fee,2.5\n",
+        "day kind sum",
+        "2026-01-02|fee|1.5 2026-01-03|fee|2.5",
+        "set aside line 2",
+    ),
+    ("Land;Zahl\nOst;3\nWest;4\nInsgesamt;7\n______\n© Amt, 2026\n", "land zahl", "Ost|3 West|4", "Insgesamt"),
+    (
+        "Tag;An;Text;Umsatz\n30.03.2026;Kim;Lohn;5,00\n17.03.2026;Lee;Brot;2,00\n\n01.03.2026;;Anfangssaldo;1,00\n31.03.2026;;Endsaldo;4,00\n",
+        "tag an text umsatz",
+        "2026-03-17|Lee|Brot|2 2026-03-30|Kim|Lohn|5",
+        "set aside line 5",
+    ),
+    (
+        "clip,title,views\nTotal,,35\naB3,Intro,20\nxY9,Next,10\n",
+        "clip title views",
+        "aB3|Intro|20 xY9|Next|10",
+        "set aside line 2",
+    ),
+    (
+        "id,day,kind,who,note,amount,opening,closing\n,,,,,,0,\n1,2026-01-02,a,Kim,x,5,,\n2,2026-01-03,b,Lee,y,6,,\n,,,,,,,11\n",
+        "id day kind who note amount opening closing",
+        "1|2026-01-02|a|Kim|x|5|NULL|NULL 2|2026-01-03|b|Lee|y|6|NULL|NULL",
+        "set aside line 2",
+    ),
 ];
 
 #[test]
@@ -279,4 +311,24 @@ fn a_bad_byte_in_a_declared_encoding_fails_with_its_line() {
     let mut file: Vec<u8> = "\u{feff}a,b\n1,x\n2,".encode_utf16().flat_map(u16::to_le_bytes).collect();
     file.extend([0x00, 0xd8, b'\n', 0x00]);
     assert_contains(&fails(&inbox(Backend::Sqlite, ""), "a", file), "line 3: these bytes are not text");
+}
+
+#[test]
+fn following_the_advice_to_list_names_gives_the_table() {
+    for (name, file, settings, table) in [
+        ("a.json", r#"[["NAME","Pop"],["Ash",5],["Bay",7]]"#, &["names=['name','pop']"][..], &["Ash|5", "Bay|7"][..]),
+        (
+            "a.csv",
+            "code,alias\nA1,x\nB2,y,z\nC3,w\n",
+            &["names=['code','a','b']", "header_line=2"],
+            &["A1|x|NULL", "B2|y|z", "C3|w|NULL"],
+        ),
+    ] {
+        let sandbox = Sandbox::new("");
+        sandbox.write(name, file);
+        let load = vec!["load", name, "--into", "t"];
+        sandbox.etld(&load).expect_code(1).expect_stderr("`names`");
+        sandbox.etld(&[load, settings.iter().flat_map(|setting| ["--set", setting]).collect()].concat()).expect_code(0);
+        assert_eq!(sandbox.query("SELECT * FROM t"), table);
+    }
 }

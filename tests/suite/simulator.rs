@@ -2,7 +2,7 @@
 //!
 //! A history is one seed: a [`setup`], and five to ten days of a changing [`source`], which etld is offered as
 //! [`files`], an [`api`] or a [`query`]. The [`model`] says what the manual promises for each run, and the [`driver`]
-//! holds the real binary to it. Any other table, failure or warning fails the test.
+//! holds the real binary to it. Any other table, failure or warning fails the test. [`mirror`] does the same for `sync`.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -14,6 +14,7 @@
 mod api;
 mod driver;
 mod files;
+mod mirror;
 mod model;
 mod query;
 mod setup;

@@ -205,6 +205,12 @@ impl Reader {
                 write!(scratch.text, "{cell}").expect("a string takes any text");
                 Ok(Cell::Text(&scratch.text))
             }
+            (Cell::Decimal(digits), Some(Type::Float))
+                if options.nulls.is_empty()
+                    && let Some(simple) = number::simple(digits, Some(DecimalMark::Point)) =>
+            {
+                Ok(Cell::Float(number::simple_float(simple)))
+            }
             (Cell::Decimal(digits), _) => {
                 Self { mark: Some(DecimalMark::Point), unit: None, ..*self }.parse_text(digits, options, scratch)
             }

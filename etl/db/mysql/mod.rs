@@ -3,9 +3,11 @@
 pub(super) mod source;
 mod values;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use regex_lite::{Captures, Regex};
 use sqlx::mysql::{MySql, MySqlArguments, MySqlConnection};
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Executor, Row as _, SqlSafeStr, Statement as _};
@@ -38,6 +40,25 @@ pub async fn connect(url: &str, lock_timeout: Duration) -> Result<MySqlConnectio
 
 pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
+}
+
+/// Respells what only MySQL has, so that the query can be split like any other: a `#` comment, and a quote that
+/// a backslash escapes.
+pub fn to_standard_sql(sql: &str) -> String {
+    static PIECES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)'(\\.|[^'\\])*'|"(\\.|[^"\\])*"|`[^`]*`|/\*.*?\*/|(#|-- )[^\n]*"#).expect("a valid pattern")
+    });
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)\\.").expect("a valid pattern"));
+    let respell = |piece: &Captures<'_>| match &piece[0][..1] {
+        "#" => String::new(),
+        quote @ ("'" | "\"") => {
+            let double =
+                |escape: &Captures<'_>| if escape[0].ends_with(quote) { quote.repeat(2) } else { escape[0].to_owned() };
+            ESCAPE.replace_all(&piece[0], double).into_owned()
+        }
+        _ => piece[0].to_owned(),
+    };
+    PIECES.replace_all(sql, respell).into_owned()
 }
 
 pub async fn describe_query(connection: &mut MySqlConnection, sql: &str) -> Result<Schema> {

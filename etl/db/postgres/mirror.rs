@@ -18,6 +18,24 @@ pub const SETTINGS: &str = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_t
 
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 const PLACE_BYTES: usize = 6;
+/// With a little room in each page, a changed row stays in its page, and its indexes need no new entries.
+const FILL_PERCENT: u8 = 96;
+
+const PARENTS: &str = "
+    SELECT CASE WHEN pg_table_is_visible(confrelid) THEN '' ELSE nspname || '.' END || relname
+    FROM pg_constraint JOIN pg_class parent ON parent.oid = confrelid JOIN pg_namespace space ON space.oid = relnamespace
+    WHERE conrelid = to_regclass($1)";
+
+/// Gives the SQL that drops and that makes each unique index which the user has added to `$1`, but for those that a foreign key needs.
+/// An index cannot be made while checks are put off.
+pub const UNIQUE_INDEXES: &str = "
+    SELECT CASE WHEN conname IS NULL THEN format('DROP INDEX %s', indexrelid::regclass)
+            ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass, conname) END,
+        'SET CONSTRAINTS ALL IMMEDIATE; ' || CASE WHEN conname IS NULL THEN pg_get_indexdef(indexrelid)
+            ELSE format('ALTER TABLE %s ADD CONSTRAINT %I %s', indrelid::regclass, conname, pg_get_constraintdef(own.oid)) END
+    FROM pg_index LEFT JOIN pg_constraint own ON conindid = indexrelid AND contype = 'u'
+    WHERE indrelid = to_regclass($1) AND indisunique AND NOT indisprimary
+        AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype = 'f')";
 
 /// Every table has these names already.
 pub fn is_reserved(column: &str) -> bool {
@@ -38,6 +56,7 @@ pub async fn describe(database: &mut Database, name: &TableName) -> Result<Mirro
         key: catalog::primary_key(database, &name.sql()).await?,
         is_marked: is_marked.is_true(),
         has_triggers: has_triggers.is_true(),
+        parents: database.query(PARENTS, &[name.sql().into()]).await?.iter().flatten().map(Value::to_string).collect(),
     })
 }
 
@@ -50,7 +69,7 @@ pub async fn create(
 ) -> Result<()> {
     alter::ensure_schema(database, name).await?;
     let body = mirror_table::table_body(columns.iter().map(MirrorColumn::definition), &[]);
-    database.batch(&format!("CREATE TABLE {} {body}", name.sql())).await
+    database.batch(&format!("CREATE TABLE {} {body} WITH (fillfactor = {FILL_PERCENT})", name.sql())).await
 }
 
 pub async fn set_key(database: &mut Database, mirror: &MirrorTable, key: &[String]) -> Result<()> {
@@ -93,15 +112,16 @@ pub fn locator_column(_: &MirrorTable) -> Result<&'static str> {
     Ok("ctid")
 }
 
-/// `sql` selects a row's locator and a truth, and then its columns.
+/// `sql` selects a row's locator and a truth or NULL, and then its columns.
 pub async fn scan(
     database: &mut Database,
     sql: &str,
     take: &mut (dyn FnMut(u64, bool, &[u8]) -> std::result::Result<(), StepError> + Send),
 ) -> std::result::Result<(), StepError> {
     let mut split = |fields: &[u8]| {
-        let (&[_, _, _, _, a, b, c, d, e, f, _, _, _, _, truth], row) = fields.split_first_chunk().expect("two fields");
-        take(u64::from_be_bytes([0, 0, a, b, c, d, e, f]), truth != 0, row)
+        let (&[_, _, _, _, a, b, c, d, e, f], rest) = fields.split_first_chunk().expect("a locator");
+        let (truth, row) = rest.split_at(binary::length_of_first(rest));
+        take(u64::from_be_bytes([0, 0, a, b, c, d, e, f]), truth.ends_with(&[1]), row)
     };
     scan::scan_encoded(database, sql, &mut split).await
 }
@@ -119,7 +139,7 @@ pub fn encode(cell: Cell<'_>, row: &mut Vec<u8>) {
 
 /// Makes a table for the rest of the transaction, and returns its name as SQL.
 pub async fn create_stage(database: &mut Database, mirror: &MirrorTable, columns: &[MirrorColumn]) -> Result<String> {
-    let name = merge::stage_name(database, &mirror.table).await?.sql();
+    let name = merge::stage_name(database, &mirror.table).await?.with_suffix(&mirror.stage_suffix()).sql();
     let columns = join(columns.iter().enumerate(), ", ", |(place, column)| format!("c{place} {}", column.declared));
     database.batch(&format!("CREATE TABLE {name} (locator tid, is_present boolean, {columns})")).await.map(|()| name)
 }

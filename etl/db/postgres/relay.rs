@@ -31,14 +31,14 @@ pub struct RelayedConnection {
 
 struct Relay {
     /// It gives its two ends back if it is told to `pause`. `None` while they are lent out.
-    task: Option<JoinHandle<Option<Session>>>,
+    task: Option<JoinHandle<Option<RelayEnds>>>,
     pause: Arc<Notify>,
     /// The socket to the server, only to shut it down. That call is the same for TCP.
     socket: std::os::unix::net::UnixStream,
 }
 
 /// The two ends of a relay.
-pub struct Session {
+pub struct RelayEnds {
     client: UnixStream,
     pub server: Box<dyn Transport>,
 }
@@ -55,12 +55,12 @@ impl RelayedConnection {
         let (connection, client) = tokio::try_join!(connect, greet_own_client(listener, &login.greeting))?;
         let relay = Relay { task: None, pause: Arc::default(), socket: login.socket.into() };
         let mut relayed = Self { connection, relay, announced_pid: login.announced_pid };
-        relayed.return_session(Session { client, server: login.stream });
+        relayed.return_session(RelayEnds { client, server: login.stream });
         Ok(relayed)
     }
 
     /// Takes the session from sqlx, to speak to the server directly. If it is not returned, the connection is over.
-    pub async fn take_session(&mut self) -> Result<Session> {
+    pub async fn take_session(&mut self) -> Result<RelayEnds> {
         // After this, sqlx has nothing left to send or to read.
         self.connection.ping().await?;
         self.relay.pause.notify_one();
@@ -71,7 +71,7 @@ impl RelayedConnection {
         session.ok_or_else(|| DatabaseError::transient("the server closed the connection"))
     }
 
-    pub fn return_session(&mut self, session: Session) {
+    pub fn return_session(&mut self, session: RelayEnds) {
         self.relay.task = Some(tokio::spawn(pass_both_ways(session, self.relay.pause.clone())));
     }
 
@@ -120,7 +120,7 @@ async fn greet_own_client(listener: UnixListener, greeting: &[u8]) -> Result<Uni
 }
 
 /// Ends when either side has closed, or else returns the session at a `pause`.
-async fn pass_both_ways(mut session: Session, pause: Arc<Notify>) -> Option<Session> {
+async fn pass_both_ways(mut session: RelayEnds, pause: Arc<Notify>) -> Option<RelayEnds> {
     let (from_client, to_client) = session.client.split();
     let (from_server, to_server) = tokio::io::split(&mut session.server);
     tokio::select! {

@@ -2,6 +2,8 @@
 //!
 //! sqlx allocates for each row, and asks for every column in one format. Here a row is a slice of one buffer.
 
+use std::io::ErrorKind;
+
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
@@ -101,8 +103,10 @@ async fn exchange(
     let mut buffer = Vec::new();
     loop {
         buffer.reserve(READ_BYTES);
-        if server.read_buf(&mut buffer).await.map_err(DatabaseError::from)? == 0 {
-            return Err(DatabaseError::transient("the server closed the connection").into());
+        match server.read_buf(&mut buffer).await {
+            Ok(1..) => {}
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(DatabaseError::from(error).into()),
+            _ => return Err(DatabaseError::transient("the server closed the connection").into()),
         }
         let mut unread = &buffer[..];
         while let Some(&[tag, length @ ..]) = unread.first_chunk::<FRAME_BYTES>()

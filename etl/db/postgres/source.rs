@@ -5,14 +5,15 @@ use crate::data::{TableName, Value, quote_name};
 use crate::db::source_table::{ColumnTypes, SourceColumn, SourceName, SourceTable};
 use crate::db::{Database, Result, join};
 
-/// For the values that are read as text: spellings that do not depend on the server's settings.
-pub const STANDARD_SPELLINGS: &str = "SET IntervalStyle = postgres; SET bytea_output = hex";
+/// Values that are read as text get spellings that do not depend on the server's settings. And a scan starts at
+/// its table's beginning, and not where another has got to, so that rows come in the order in which they are stored.
+pub const READING_SETTINGS: &str =
+    "SET IntervalStyle = postgres; SET bytea_output = hex; SET synchronize_seqscans = off";
 
 /// As pg_dump does, this lifts the time limits, and has a row policy fail the query where it would hide rows.
-/// Scans start at a table's beginning, so that rows come in the order in which they came before.
 const BEGIN: &str = "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0;
     SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL row_security = off; SET LOCAL TimeZone = 'UTC';
-    SET LOCAL synchronize_seqscans = off; SET LOCAL jit = off";
+    SET LOCAL jit = off";
 
 /// A partition's rows come with its parent's. An extension's tables are part of the extension.
 const TABLES: &str = "
@@ -27,7 +28,7 @@ const TABLES: &str = "
 pub async fn freeze(database: &mut Database, wanted: &(dyn Fn(&SourceName) -> bool + Sync)) -> Result<Vec<SourceName>> {
     let mut tables = list_tables(database).await?;
     tables.retain(|(name, may_lock)| *may_lock && wanted(name));
-    database.batch(&format!("{BEGIN}; {STANDARD_SPELLINGS}")).await?;
+    database.batch(&format!("{BEGIN}; {READING_SETTINGS}")).await?;
     // A table that was truncated or rewritten after the snapshot began would seem empty. LOCK begins no snapshot.
     if !tables.is_empty() {
         let names = join(&tables, ", ", |(name, _)| sql_of(name));

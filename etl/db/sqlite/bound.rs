@@ -8,6 +8,7 @@ use rusqlite::{Connection, ffi};
 
 use crate::data::batch::PackedRow;
 use crate::data::cell::{Cell, TimeRoom};
+use crate::data::packed::PackedCells;
 
 pub struct Bound<'c> {
     connection: &'c Connection,
@@ -36,11 +37,12 @@ impl<'c> Bound<'c> {
         let mut parameters = (1..).zip(&mut self.dates);
         let mut failure = ffi::SQLITE_OK;
         for row in rows {
-            for cell in row.cells() {
+            let mut cells = row.cells();
+            while !cells.0.is_empty() {
                 let (parameter, date) = parameters.next().expect("a parameter for each cell");
                 // SAFETY: the rows and `dates` stay as they are until the step below is over, and
                 // no later step runs before each parameter is bound again.
-                match unsafe { bind(statement, parameter, cell, date) } {
+                match unsafe { bind_next(statement, parameter, &mut cells, date) } {
                     ffi::SQLITE_OK => {}
                     code => failure = code,
                 }
@@ -76,12 +78,21 @@ impl Drop for Bound<'_> {
 ///
 /// `statement` must be live. Whenever it steps with this binding, the cell's text and `date` must be too.
 #[inline(always)]
-unsafe fn bind(statement: *mut ffi::sqlite3_stmt, parameter: c_int, cell: Cell<'_>, date: &mut TimeRoom) -> c_int {
+unsafe fn bind_next(
+    statement: *mut ffi::sqlite3_stmt,
+    parameter: c_int,
+    cells: &mut PackedCells<'_>,
+    date: &mut TimeRoom,
+) -> c_int {
     // SAFETY: as the caller promises.
     unsafe {
         let text = |text: &[u8], lifetime| {
             ffi::sqlite3_bind_text(statement, parameter, text.as_ptr().cast(), text.len() as c_int, lifetime)
         };
+        if let Some(bytes) = cells.next_text_bytes() {
+            return text(bytes, ffi::SQLITE_STATIC());
+        }
+        let cell = cells.next().expect("a whole cell");
         match cell {
             Cell::Null => ffi::sqlite3_bind_null(statement, parameter),
             Cell::Integer(number) => ffi::sqlite3_bind_int64(statement, parameter, number),

@@ -2,12 +2,12 @@
 
 use super::{alter, catalog, scan, types, write};
 use crate::base::StepError;
-use crate::data::TableName;
 use crate::data::cell::{Cell, TimeRoom, Type};
 use crate::data::losses::Loss;
 use crate::data::packed::{self, PackedCells};
 use crate::data::sink::Packer;
 use crate::data::types::number_cell;
+use crate::data::{TableName, Value};
 use crate::db::limit::Limit;
 use crate::db::mirror_table::{self, Batches, MARK_NAME, MirrorColumn, MirrorTable};
 use crate::db::{Database, DatabaseError, Result, join};
@@ -15,6 +15,11 @@ use crate::db::{Database, DatabaseError, Result, join};
 pub const BEFORE_CHANGES: &str = "";
 pub const AFTER_CHANGES: &str = "";
 pub const SETTINGS: &str = "PRAGMA defer_foreign_keys = ON";
+
+/// Gives the SQL that drops and that makes each unique index which the user has added to `$1`, a quoted name.
+pub const UNIQUE_INDEXES: &str = "
+    SELECT format('DROP INDEX \"%w\"', name), sql FROM sqlite_schema
+    WHERE type = 'index' AND format('\"%w\"', tbl_name) = $1 AND sql LIKE 'CREATE UNIQUE %'";
 
 /// How another database's values are stored, so that the column's affinity changes none of them.
 #[derive(Clone, Copy)]
@@ -81,10 +86,13 @@ pub fn is_reserved(_column: &str) -> bool {
 pub async fn describe(database: &mut Database, name: &TableName) -> Result<MirrorTable> {
     let table = catalog::describe_table(database, name).await?;
     let entry = &table.schema_entry;
+    let parents =
+        database.query("SELECT lower(\"table\") FROM pragma_foreign_key_list($1)", &[(&entry.name).into()]).await?;
     Ok(MirrorTable {
         key: catalog::primary_key(database, &entry.name).await?,
         is_marked: entry.mentions(MARK_NAME),
-        has_triggers: entry.has_triggers || entry.mentions("references"),
+        has_triggers: entry.has_triggers || !parents.is_empty(),
+        parents: parents.iter().flatten().map(Value::to_string).collect(),
         table,
     })
 }
@@ -134,7 +142,7 @@ pub fn locator_column(mirror: &MirrorTable) -> Result<&'static str> {
     })
 }
 
-/// `sql` selects a row's locator and a truth, and then its columns.
+/// `sql` selects a row's locator and a truth or NULL, and then its columns.
 pub async fn scan(
     database: &mut Database,
     sql: &str,
@@ -157,9 +165,10 @@ pub fn encode(cell: Cell<'_>, row: &mut Vec<u8>) {
 }
 
 /// Makes a table for the rest of the transaction, and returns its name as SQL.
-pub async fn create_stage(database: &mut Database, _: &MirrorTable, columns: &[MirrorColumn]) -> Result<String> {
-    let (name, columns) = ("temp._etld_stage", join(0..columns.len(), ", ", |place| format!("c{place}")));
-    database.batch(&format!("CREATE TABLE {name} (locator, is_present, {columns})")).await.map(|()| name.to_owned())
+pub async fn create_stage(database: &mut Database, mirror: &MirrorTable, columns: &[MirrorColumn]) -> Result<String> {
+    let name = format!("temp._etld_stage{}", mirror.stage_suffix());
+    let columns = join(0..columns.len(), ", ", |place| format!("c{place}"));
+    database.batch(&format!("CREATE TABLE {name} (locator, is_present, {columns})")).await.map(|()| name)
 }
 
 /// Adds rows of `width` cells to `into`, which is a table and perhaps a list of its columns. Returns how many.

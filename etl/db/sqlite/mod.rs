@@ -32,6 +32,9 @@ const BY_TIME: &str = "etld_time";
 pub enum Access {
     /// The file is made if it is missing, and gets the journal mode that suits its mount.
     Own,
+    /// The same for a file that is new, and about to be filled. A write-ahead log would have each page written
+    /// twice, and take as much room again, for the sake of readers that cannot have anything to read yet.
+    FirstFill,
     /// The file must exist, and keeps its journal mode.
     Trial,
     ReadOnly,
@@ -41,7 +44,11 @@ pub async fn connect(path: &Path, lock_timeout: Duration, access: Access) -> Res
     let options = SqliteConnectOptions::new().filename(path).busy_timeout(lock_timeout);
     let options = options.collation(BY_TIME, compare_as_times).disable_statement_logging();
     match access {
-        Access::Own => connect_as_owner(path, lock_timeout, options).await,
+        Access::Own => {
+            let mut connection = create(path, options.synchronous(SqliteSynchronous::Full)).await?;
+            set_journal_mode(&mut connection, path, lock_timeout).await.map(|()| connection)
+        }
+        Access::FirstFill => create(path, options.synchronous(SqliteSynchronous::Extra)).await,
         Access::Trial => Ok(options.connect().await?),
         Access::ReadOnly => connect_read_only(path, options.read_only(true)).await,
     }
@@ -68,15 +75,14 @@ async fn connect_read_only(path: &Path, options: SqliteConnectOptions) -> Result
     }
 }
 
-async fn connect_as_owner(
-    path: &Path,
-    lock_timeout: Duration,
-    options: SqliteConnectOptions,
-) -> Result<SqliteConnection> {
+async fn create(path: &Path, options: SqliteConnectOptions) -> Result<SqliteConnection> {
     if let Some(folder) = path.parent() {
         std::fs::create_dir_all(folder).map_err(|error| DatabaseError::permanent(error.to_string()))?;
     }
-    let mut connection = options.create_if_missing(true).synchronous(SqliteSynchronous::Full).connect().await?;
+    Ok(options.create_if_missing(true).connect().await?)
+}
+
+pub async fn set_journal_mode(connection: &mut SqliteConnection, path: &Path, lock_timeout: Duration) -> Result<()> {
     // WAL relies on shared memory, which a shared mount does not keep coherent.
     let pragmas = match Mount::of(path) {
         Some(mount) if mount.is_shared() => "PRAGMA journal_mode = DELETE; PRAGMA synchronous = EXTRA",
@@ -87,7 +93,7 @@ async fn connect_as_owner(
     let deadline = tokio::time::Instant::now() + lock_timeout;
     loop {
         match connection.execute(pragmas).await.map_err(DatabaseError::from) {
-            Ok(_) => return Ok(connection),
+            Ok(_) => return Ok(()),
             Err(error) if !error.is_transient() || tokio::time::Instant::now() > deadline => return Err(error),
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
         }

@@ -9,6 +9,9 @@ use super::split::Row;
 use super::totals::Sums;
 use crate::data::types::Shape;
 
+/// Beside a row of so many cells, one of two cells is no record of the same kind.
+const WIDE_ROW_CELLS: usize = 6;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowKind {
     Data,
@@ -33,6 +36,8 @@ pub struct FooterDetector {
     starts_with_digits: bool,
     /// The first columns, but for those of numbers or dates.
     label_columns: Vec<usize>,
+    /// The columns that the sample's fullest row fills.
+    fullest: Vec<usize>,
     /// The table is a report, whose groups of rows have captions or subtotals.
     has_groups: bool,
     /// The line of a first row that adds up those below it.
@@ -63,8 +68,14 @@ impl FooterDetector {
             _ => table.shapes.get(column).is_some_and(|shape| !shape.is_typed()),
         };
         detector.label_columns = (0..LABEL_CELLS).filter(may_have_label).collect();
-        if is_whole && table.rows().any(|row| row.cells().take(LABEL_CELLS).any(Label::may_be_in)) {
-            detector.find_groups(table);
+        if let Some(fullest) = table.rows().max_by_key(|row| row.cells().count()) {
+            detector.fullest = (0..fullest.filled).filter(|&column| !fullest.row.get(column).is_empty()).collect();
+        }
+        if table.rows().any(|row| row.cells().take(LABEL_CELLS).any(Label::may_be_in)) {
+            detector.find_leading_total(table, is_whole);
+            if is_whole {
+                detector.find_groups(table);
+            }
         }
         detector
     }
@@ -87,11 +98,29 @@ impl FooterDetector {
             }
         }
         self.has_groups = subtotals > 1;
-        if let Some(first) = table.rows().next().filter(|first| Label::of(&first.row) >= Some(Label::BareTotal)) {
-            let mut below = Sums::default();
-            table.rows().skip(1).for_each(|row| below.add(&row.row, self.required));
-            self.leading_total = below.compare(&first.row).adds_up.then_some(first.row.line);
-        }
+    }
+
+    /// A first row called Total is one if it adds up the rest, or leaves out words or dates that they all have.
+    fn find_leading_total(&mut self, table: &SampledTable<'_>, is_whole: bool) {
+        let is_total = |row: &Row| Label::of(row) >= Some(Label::BareTotal);
+        let Some(first) = table.rows().next().filter(|first| is_total(&first.row)) else { return };
+        let mut below = Sums::default();
+        table.rows().skip(1).for_each(|row| below.add(&row.row, self.required));
+        let is_left_out = |column: usize| {
+            first.row.get(column).is_empty()
+                && table.shapes[column] != Shape::Number
+                && table.rows().skip(1).all(|row| !row.row.get(column).is_empty() && !is_total(&row.row))
+        };
+        let lacks_details = below.rows > 1 && (0..table.shapes.len()).any(is_left_out);
+        self.leading_total =
+            (lacks_details || (is_whole && below.compare(&first.row).adds_up)).then_some(first.row.line);
+    }
+
+    /// Whether a row has a cell or two, and only in columns of its own, as a statement's balances may have.
+    fn lies_beside_the_table(&self, row: &Row) -> bool {
+        self.fullest.len() >= WIDE_ROW_CELLS
+            && self.fullest.iter().all(|&column| row.get(column).is_empty())
+            && row.cells().count() <= 2
     }
 
     /// Takes the verdict on a row.
@@ -136,12 +165,15 @@ impl FooterDetector {
         let is_alone = cells.next().is_none() && self.width > 1;
         let is_misshapen = row.len() < self.required || row.filled() > self.width;
         let has_gap = self.sums.has_gap(row);
-        if !(is_alone || is_misshapen || has_gap || self.stands_out(row)) {
+        if self.lies_beside_the_table(row) {
+            return RowKind::Heading;
+        } else if !(is_alone || is_misshapen || has_gap || self.stands_out(row)) {
             return RowKind::Data;
         }
         let is_word = Shape::of(first) == Shape::Word;
         let is_misplaced = is_word && matches!(self.shapes.get(column), Some(Shape::Number | Shape::Time));
-        let is_caption = is_alone && (first.ends_with(':') || self.has_groups);
+        let opens_the_body = self.sums.rows == 0 && is_misshapen && is_misplaced && first.contains(' ');
+        let is_caption = is_alone && (first.ends_with(':') || self.has_groups || opens_the_body);
         let is_comment = first.starts_with('#') && (is_misshapen || (is_alone && is_misplaced));
         if (is_word && (is_caption || is_comment)) || (is_misshapen && is_rule(row)) {
             return RowKind::Heading;

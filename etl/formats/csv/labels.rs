@@ -48,11 +48,14 @@ impl Label {
             | b"totali" => Some(Self::BareTotal),
             b"sum" | b"soma" | b"suma" | b"somme" | b"summe" | b"summa" | b"gesamt" | b"gesamtsumme"
             | b"gesamtbetrag" => Some(Self::BareTotal),
+            b"insgesamt" | b"razem" | b"celkem" | b"toplam" => Some(Self::BareTotal),
             b"subtotal" | b"subtotals" | b"sub-total" | b"sous-total" | b"zwischensumme" => Some(Self::Subtotal),
             b"all" | b"average" | b"mean" | b"median" | b"count" | b"promedio" | b"moyenne" | b"mittelwert" => {
                 Some(Self::Summary)
             }
-            b"balance" | b"saldo" | b"solde" | b"kontostand" | b"endsaldo" => Some(Self::Summary),
+            b"balance" | b"solde" | b"kontostand" => Some(Self::Summary),
+            // As in Anfangssaldo or eindsaldo.
+            [.., b's', b'a', b'l', b'd', b'o'] => Some(Self::Summary),
             _ => None,
         }
     }
@@ -69,6 +72,7 @@ impl Label {
             &start,
             b"tot" | b"sum" | b"som" | b"sou" | b"sub" | b"ges" | b"zwi" | b"ave" | b"mea" | b"all" | b"sal"
         ) && is_label(words().next()))
+            || (matches!(&start, b"ins" | b"raz" | b"cel" | b"top") && is_label(Some(text)))
             || (matches!(&[x | 0x20, y | 0x20, z | 0x20], b"tal" | b"nce") && is_label(words().next_back()))
     }
 }

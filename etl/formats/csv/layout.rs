@@ -104,7 +104,16 @@ impl Interpretation {
                 header.first_line
             );
         }
-        let required = if settings.names.is_some() { header.names.len() } else { table.required };
+        // `names` may have been given for the sake of a few long rows.
+        let widths = || self.rows.iter().map(|sampled| sampled.row.len());
+        let required = match &settings.names {
+            Some(names) if widths().any(|width| width == names.len()) => {
+                let is_usual = |&width: &usize| widths().filter(|&other| other == width).count() * 2 >= self.rows.len();
+                widths().filter(is_usual).filter(|&width| width > 1).min().unwrap_or(names.len()).min(names.len())
+            }
+            Some(names) => names.len(),
+            None => table.required,
+        };
         let footers = FooterDetector::new(&table, required, header.names.len(), self.rows.len() < SAMPLE_ROWS);
         let is_header_assumed = settings.first_line().is_none() && table.typed_columns() == 0;
         Ok(FileLayout { separator: self.separator, header, titles, required, is_header_assumed, footers })

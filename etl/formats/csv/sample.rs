@@ -62,7 +62,7 @@ impl SampledRow {
 
 /// Whether `row` is a line such as database clients draw under a header.
 pub fn is_rule(row: &Row) -> bool {
-    row.iter().all(|text| text.bytes().all(|byte| b"-=+".contains(&byte))) && row.iter().any(|text| text.len() > 2)
+    row.iter().all(|text| text.bytes().all(|byte| b"-=+_".contains(&byte))) && row.iter().any(|text| text.len() > 2)
 }
 
 /// The table that some rows make if the first is its header.
@@ -81,6 +81,7 @@ impl<'a> SampledTable<'a> {
         let like_it = body.iter().filter(|other| other.row.len() == usual).count();
         let is_short = like_it > 1 && like_it * 2 > body.len() && usual > 1 && usual * 2 >= header.filled;
         let required = if is_short { usual.min(header.filled) } else { header.filled };
+        let required = required.min(shortest_if_ragged(header, body).unwrap_or(usize::MAX));
         let mut table = Self { header, body, required, shapes: Vec::new() };
         let mut counts = vec![[0usize; 4]; header.shapes.len()];
         const SHAPES: [Shape; 4] = [Shape::Word, Shape::Pattern, Shape::Time, Shape::Number];
@@ -228,6 +229,24 @@ impl<'a> SampledTable<'a> {
             matches!(self.body, [first, second, ..] if first.row.follows_blank && !second.row.follows_blank);
         if stands_apart { quality * 0.7 } else { quality }
     }
+}
+
+/// The fields of the shortest row, if many rows stop early and are otherwise like the rest, as when a program leaves
+/// out the empty cells at a row's end. A few short rows are damage, and those that only end a table are its footer.
+fn shortest_if_ragged(header: &SampledRow, body: &[SampledRow]) -> Option<usize> {
+    let usual = body.get(body.len() / 2)?;
+    let is_like_usual = |row: &&SampledRow| {
+        let pairs =
+            || usual.shapes.iter().zip(&row.shapes).filter(|(own, other)| ![**own, **other].contains(&Shape::Empty));
+        pairs().any(|(own, _)| own.is_typed()) && pairs().all(|(own, other)| own.is_typed() == other.is_typed())
+    };
+    let is_short = |row: &&SampledRow| (header.filled.div_ceil(2).max(2)..header.filled).contains(&row.row.len());
+    let short = || body.iter().filter(is_short).filter(is_like_usual);
+    let is_amid_longer = short().next().is_some_and(|first| {
+        body.iter().any(|later| later.row.line > first.row.line && later.row.len() > first.row.len())
+    });
+    let is_common = short().count() >= (body.len() / 10).max(3);
+    if is_amid_longer && is_common { short().map(|row| row.row.len()).min() } else { None }
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> f64 {

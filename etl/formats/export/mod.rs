@@ -7,7 +7,7 @@ mod xlsx;
 use std::fs::File;
 use std::path::Path;
 
-use self::text::{TextFormat, TextWriter};
+use self::text::{LineFormat, TextWriter};
 use super::error::Result;
 use crate::base::StepError;
 use crate::data::cell::Type;
@@ -70,10 +70,10 @@ impl ExportFormat {
     ) -> Result<Box<dyn FileWriter>> {
         Ok(match self {
             Self::Csv { is_gzipped } => {
-                let format = TextFormat::Csv { escapes_formulas: options.escapes_formulas };
+                let format = LineFormat::Csv { escapes_formulas: options.escapes_formulas };
                 Box::new(TextWriter::new(file, is_gzipped, format, columns))
             }
-            Self::Ndjson { is_gzipped } => Box::new(TextWriter::new(file, is_gzipped, TextFormat::Ndjson, columns)),
+            Self::Ndjson { is_gzipped } => Box::new(TextWriter::new(file, is_gzipped, LineFormat::Ndjson, columns)),
             Self::Parquet => Box::new(parquet::ParquetWriter::new(file, columns)?),
             Self::Xlsx => Box::new(xlsx::XlsxWriter::new(file, columns, options.scratch_dir)?),
         })

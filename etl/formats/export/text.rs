@@ -15,7 +15,7 @@ use crate::formats::error::Result;
 const WRITE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
-pub enum TextFormat {
+pub enum LineFormat {
     Csv { escapes_formulas: bool },
     Ndjson,
 }
@@ -27,7 +27,7 @@ enum TextFile {
 
 pub struct TextWriter {
     file: TextFile,
-    format: TextFormat,
+    format: LineFormat,
     /// For each column, what comes before its value, and its type.
     columns: Vec<(Vec<u8>, Type)>,
     unwritten: Vec<u8>,
@@ -35,11 +35,11 @@ pub struct TextWriter {
 }
 
 impl TextWriter {
-    pub fn new(file: File, is_gzipped: bool, format: TextFormat, columns: &[ExportColumn]) -> Self {
+    pub fn new(file: File, is_gzipped: bool, format: LineFormat, columns: &[ExportColumn]) -> Self {
         let opening = |(place, column): (usize, &ExportColumn)| {
             let before = match format {
-                TextFormat::Csv { .. } => if place == 0 { "" } else { "," }.to_owned(),
-                TextFormat::Ndjson => {
+                LineFormat::Csv { .. } => if place == 0 { "" } else { "," }.to_owned(),
+                LineFormat::Ndjson => {
                     format!("{}{}:", if place == 0 { '{' } else { ',' }, serde_json::Value::from(&*column.name))
                 }
             };
@@ -56,7 +56,7 @@ impl TextWriter {
             unwritten: Vec::new(),
             losses: Losses::default(),
         };
-        if matches!(format, TextFormat::Csv { .. }) {
+        if matches!(format, LineFormat::Csv { .. }) {
             columns.iter().enumerate().for_each(|(place, column)| writer.push(place, Cell::Text(&column.name)));
             writer.unwritten.push(b'\n');
         }
@@ -68,13 +68,13 @@ impl TextWriter {
         let (out, (before, kind)) = (&mut self.unwritten, &self.columns[column]);
         out.extend_from_slice(before);
         match (self.format, cell) {
-            (TextFormat::Csv { escapes_formulas: true }, Cell::Text(text)) if is_formula(text) => {
+            (LineFormat::Csv { escapes_formulas: true }, Cell::Text(text)) if is_formula(text) => {
                 self.losses.count(column, Loss::FormulaEscaped, cell);
                 push_csv_text(&format!("'{text}"), out);
             }
-            (TextFormat::Csv { .. }, Cell::Text(text)) => push_csv_text(text, out),
-            (TextFormat::Csv { .. }, _) => cell.spell(out),
-            (TextFormat::Ndjson, _) => push_json(cell, *kind, out),
+            (LineFormat::Csv { .. }, Cell::Text(text)) => push_csv_text(text, out),
+            (LineFormat::Csv { .. }, _) => cell.spell(out),
+            (LineFormat::Ndjson, _) => push_json(cell, *kind, out),
         }
     }
 
@@ -96,7 +96,7 @@ impl RowSink for TextWriter {
     }
 
     fn end_row(&mut self) -> Result<()> {
-        self.unwritten.extend_from_slice(if matches!(self.format, TextFormat::Ndjson) { b"}\n" } else { b"\n" });
+        self.unwritten.extend_from_slice(if matches!(self.format, LineFormat::Ndjson) { b"}\n" } else { b"\n" });
         if self.unwritten.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
     }
 }

@@ -19,6 +19,7 @@ use super::error::{Result, quote, refuse};
 use super::text::{NOT_TEXT, Text};
 use super::{ReadingRemark, Records, string_cell};
 use crate::data::cell::Cell;
+use crate::data::names::tidy;
 use crate::data::types::number_cell;
 
 /// The `records` setting for a document that is itself the record, or the array of them.
@@ -195,6 +196,12 @@ impl Record {
     }
 }
 
+/// Whether an array holds the columns' names, as the first of a list of arrays often does.
+fn is_header(array: &str, names: &[String]) -> bool {
+    let written = serde_json::from_str::<Vec<String>>(array).unwrap_or_default();
+    written.iter().map(|name| tidy(name)).eq(names.iter().map(|name| tidy(name)))
+}
+
 /// Appends a string without its quotes and escapes.
 fn unescape(json: &str, out: &mut String) -> std::result::Result<(), &'static str> {
     let text: String = serde_json::from_str(json).map_err(|_| "has a \\u escape that is no character")?;
@@ -228,6 +235,9 @@ impl Records for JsonRecords {
         let names: Vec<_> = match (self.scan()?, &self.names) {
             (None, _) => return Ok(true),
             (Some(Kind::Object), _) => Vec::new(),
+            (Some(Kind::Array), Some(names)) if self.count == 1 && is_header(&self.record.raw, names) => {
+                return self.advance();
+            }
             (Some(Kind::Array), Some(names))
                 if names.len() == self.record.entries.iter().filter(|entry| entry.depth == 0).count() =>
             {

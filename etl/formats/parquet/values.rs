@@ -14,24 +14,30 @@ use crate::data::packed::{PackedCells, pack};
 /// Packs the next `rows` cells of a column, and returns how many there were.
 pub fn read_leaf(reader: &mut ColumnReader, column: &ColumnDescPtr, rows: usize, out: &mut Vec<u8>) -> Read<usize> {
     let is_text = declared_type(column).is_some_and(|declared| matches!(declared.kind, Type::Text | Type::Json));
+    let scale = (column.converted_type() == ConvertedType::DECIMAL).then(|| column.type_scale() as usize);
     let bytes = |bytes: parquet::data_type::ByteArray, out: &mut Vec<u8>| match column.logical_type_ref() {
         Some(LogicalType::Uuid) => uuid::Uuid::from_slice(bytes.data())
             .map(|uuid| pack(Cell::Text(uuid.hyphenated().encode_lower(&mut [0; 36])), out))
             .map_err(|error| ParquetError::External(error.into())),
+        _ if let (Some(scale), Ok(number)) = (scale, bytes.data().try_into()) => {
+            pack_decimal(i128::from_be_bytes(number), scale, out)
+        }
         _ if is_text => bytes.as_utf8().map(|text| pack(Cell::Text(text), out)),
         _ => pack_field(&Field::convert_byte_array(column, bytes)?, out),
     };
     let long = |count: i64, out: &mut Vec<u8>| match column.logical_type_ref() {
         Some(LogicalType::Timestamp(time)) => pack_timestamp(nanos(count, &time.unit), time.is_adjusted_to_u_t_c, out),
         Some(LogicalType::Time(time)) => pack_time_of_day(nanos(count, &time.unit), out),
+        _ if let Some(scale) = scale => pack_decimal(count.into(), scale, out),
         _ => pack_field(&Field::convert_int64(column, count), out),
     };
     let mut leaf = LeafBatch { column, rows, out };
     match reader {
         ColumnReader::BoolColumnReader(reader) => leaf.read(reader, |v, out| pack_field(&Field::Bool(v), out)),
-        ColumnReader::Int32ColumnReader(reader) => {
-            leaf.read(reader, |v, out| pack_field(&Field::convert_int32(column, v), out))
-        }
+        ColumnReader::Int32ColumnReader(reader) => leaf.read(reader, |v, out| match scale {
+            Some(scale) => pack_decimal(v.into(), scale, out),
+            None => pack_field(&Field::convert_int32(column, v), out),
+        }),
         ColumnReader::Int64ColumnReader(reader) => leaf.read(reader, long),
         ColumnReader::Int96ColumnReader(reader) => leaf.read(reader, |v, out| {
             let finer = i128::from(v.to_nanos().wrapping_sub(v.to_seconds().wrapping_mul(1_000_000_000)));
@@ -126,8 +132,7 @@ fn pack_field(field: &Field, out: &mut Vec<u8>) -> Read<()> {
         Field::UShort(number) => Cell::Integer(number.into()),
         Field::UInt(number) => Cell::Integer(number.into()),
         Field::Float16(number) => Cell::Float(number.into()),
-        // By its shortest spelling, so that 0.1 does not become 0.10000000149.
-        Field::Float(number) => Cell::Float(number.to_string().parse().unwrap_or(number.into())),
+        Field::Float(number) => Cell::of_single(number),
         Field::Double(number) => Cell::Float(number),
         Field::ULong(_) | Field::Decimal(_) => {
             spelled = field.to_string();
@@ -193,6 +198,29 @@ fn nanos(count: i64, unit: &TimeUnit) -> i128 {
     i128::from(count) * each
 }
 
+/// Spells it as a `Field` would, which takes a big integer and three allocations to do so.
+fn pack_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) -> Read<()> {
+    const ROOM: usize = 80;
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(unscaled.unsigned_abs()).as_bytes();
+    // The digits stand at the end of a row of zeros, and those before the point then move over to make room for it.
+    let mut text = [b'0'; ROOM];
+    text[ROOM - digits.len()..].copy_from_slice(digits);
+    let mut start =
+        ROOM.checked_sub(digits.len().max(scale + 1)).filter(|&start| start >= 2).ok_or_else(out_of_range)?;
+    if scale > 0 {
+        text.copy_within(start..ROOM - scale, start - 1);
+        text[ROOM - scale - 1] = b'.';
+        start -= 1;
+    }
+    if unscaled < 0 {
+        start -= 1;
+        text[start] = b'-';
+    }
+    pack(Cell::Decimal(str::from_utf8(&text[start..])?), out);
+    Ok(())
+}
+
 fn pack_timestamp(nanos: i128, in_utc: bool, out: &mut Vec<u8>) -> Read<()> {
     let (seconds, finer) = (nanos.div_euclid(1_000_000_000) as i64, nanos.rem_euclid(1_000_000_000) as u32);
     let time = DateTime::from_timestamp(seconds, finer).ok_or_else(out_of_range)?.naive_utc();
@@ -213,4 +241,23 @@ fn pack_time_of_day(nanos: i128, out: &mut Vec<u8>) -> Read<()> {
 
 fn out_of_range() -> ParquetError {
     ParquetError::General("a date or time is out of range".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use parquet::data_type::Decimal;
+
+    use super::*;
+
+    #[test]
+    fn a_decimal_is_spelled_alike_by_the_quick_way_and_the_general_one() {
+        for (unscaled, scale) in
+            [0, 5, -5, 50, -1250, i64::MIN].into_iter().flat_map(|number| [0, 1, 2, 18].map(|scale| (number, scale)))
+        {
+            let (mut quick, mut general) = (Vec::new(), Vec::new());
+            pack_decimal(unscaled.into(), scale, &mut quick).unwrap();
+            pack_field(&Field::Decimal(Decimal::from_i64(unscaled, 19, scale as i32)), &mut general).unwrap();
+            assert_eq!(PackedCells(&quick).next(), PackedCells(&general).next());
+        }
+    }
 }

@@ -55,11 +55,11 @@ impl LoadArgs {
 
         let load = async |context: &Context| {
             if !self.dry_run {
-                return step.load(context, context.database().await?, Commit::Plain).await;
+                return step.load(context, context.database_for_bulk().await?, Commit::Plain).await;
             }
             let opened = match scratch {
                 Some(_) => context.database().await?,
-                None => Database::open_for_trial(&destination, context.setup().timeout / 2).await?,
+                None => Database::open_for_trial(&destination, context.lock_timeout()).await?,
             };
             step.load(context, opened, Commit::Never).await
         };

@@ -24,7 +24,7 @@ const PARKING_OVERHEAD: usize = 100;
 /// A leftover's sort key is what identifies the row, then whether it is marked deleted, and then its digest.
 const SUFFIX_BYTES: usize = 1 + size_of::<u128>();
 
-pub struct Comparison<'a> {
+pub struct RowComparison<'a> {
     source: RowCursor<'a>,
     keys: KeyMaker<'a>,
     from_source: Unmatched<'a>,
@@ -98,7 +98,7 @@ impl<'a> Unmatched<'a> {
     }
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> RowComparison<'a> {
     pub fn new(source: Box<Batches<'a>>, target: Dialect, match_by: &'a [usize], folder: &'a Path) -> Self {
         Self {
             source: RowCursor::new(source),

@@ -85,9 +85,7 @@ impl Evolution<'_, '_> {
 
     async fn change_table(&mut self, database: &mut Database, shape: &mut MirrorShape) -> Result<()> {
         let (dialect, table, old_key) = (database.dialect(), self.mirror.table.name.clone(), self.mirror.key.clone());
-        if !self.mirror.has_key(dialect, &shape.primary_key) {
-            let key = if shape.primary_key.is_empty() { "none".to_owned() } else { shape.primary_key.join(", ") };
-            self.telling.synced.note(format!("{table}: the primary key is now {key}"));
+        if !old_key.is_empty() && !self.mirror.has_key(dialect, &shape.primary_key) {
             self.mirror.set_key(database, &[]).await?;
         }
         // The places of the columns whose stored values still say which row is which.
@@ -99,10 +97,12 @@ impl Evolution<'_, '_> {
                 continue;
             };
             let known = self.known.iter().find(|(name, _)| dialect.is_same_name(name, &column.name));
-            // If it has another type than it was given, the column is the user's work.
+            // If it has another type than it was given, the column is the user's work. And one that had been dropped
+            // holds the only copy of its values.
+            let was_dropped = self.telling.told_before.contains_key(&format!("dropped {}", column.name));
             let known = known
                 .map(|(_, types)| types.clone())
-                .filter(|known| known.declared(dialect).eq_ignore_ascii_case(&stored));
+                .filter(|known| known.declared(dialect).eq_ignore_ascii_case(&stored) && !was_dropped);
             let is_widened = known.as_ref().is_some_and(|known| source.types.holds_all_of(known));
             if known.as_ref() != Some(&source.types) {
                 let change = Retyping {
@@ -125,7 +125,8 @@ impl Evolution<'_, '_> {
                 added.join(", ")
             ));
         }
-        if steady.len() < shape.columns.len() {
+        // A table of history ends and begins versions, for which rows need not be paired.
+        if steady.len() < shape.columns.len() && self.keeps != Keeps::Versions {
             let place =
                 |name: &String| shape.columns.iter().position(|column| dialect.is_same_name(&column.name, name));
             let old_key: Vec<usize> = old_key.iter().map(place).collect::<Option<_>>().unwrap_or_default();
@@ -140,7 +141,7 @@ impl Evolution<'_, '_> {
         let (table, name) = (self.mirror.table.name.clone(), &column.name);
         let line = match from {
             Some(from) => format!("{table}.{name} changed from {} to {} at the source", spelled(&from), spelled(to)),
-            None => format!("{table}.{name} was not as a sync had left it, and is now the source's"),
+            None => format!("{table}.{name} did not mirror the source's column of that name, and now does"),
         };
         if !is_widened && self.mirror.has_values_in(database, name).await? {
             let copy = MirrorColumn { name: self.name_for_copy(database, name), declared: stored.clone() };
@@ -150,10 +151,10 @@ impl Evolution<'_, '_> {
             self.telling.synced.note(line);
         }
         if !stored.eq_ignore_ascii_case(&column.declared) {
-            if self.mirror.key.iter().any(|key| database.dialect().is_same_name(key, name)) {
+            let may_clear = !is_widened;
+            if may_clear && self.mirror.key.iter().any(|key| database.dialect().is_same_name(key, name)) {
                 self.mirror.set_key(database, &[]).await?;
             }
-            let may_clear = !is_widened;
             self.mirror.change_type(database, column, may_clear).await?;
         }
         Ok(())

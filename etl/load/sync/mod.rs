@@ -87,6 +87,10 @@ impl Mirror {
             let activity = format!("cannot sync {}", job.mirror.table.name);
             finished.push(job.run(&session, database, &mut synced).await.map_err(|error| error.during(activity))?);
         }
+        for table in finished.iter_mut().rev() {
+            let activity = format!("cannot sync {}", table.mirror.table.name);
+            table.make_waiting_deletes(database).await.map_err(|error| error.during(activity))?;
+        }
         // Only now, as a write to one table may reach another.
         for table in &finished {
             if table.mirror.has_triggers {
@@ -122,11 +126,27 @@ impl Mirror {
                     );
                 }
                 let state = claim.take(&mirror, table, keeps, states.remove(&mirror.table.id))?;
-                jobs.push(TableJob { selected: table, mirror, state });
+                jobs.push(TableJob { selected: table, mirror, state, is_parent: false });
             }
         }
-        Ok(jobs)
+        Ok(parents_first(jobs))
     }
+}
+
+/// Puts each table after those that its foreign keys point to, as far as they form no circle.
+fn parents_first(mut jobs: Vec<TableJob<'_>>) -> Vec<TableJob<'_>> {
+    let parents: Vec<String> = jobs.iter().flat_map(|job| job.mirror.parents.clone()).collect();
+    jobs.iter_mut().for_each(|job| job.is_parent = parents.contains(&job.mirror.table.id));
+    let mut ordered = Vec::new();
+    while !jobs.is_empty() {
+        let waits = |job: &TableJob<'_>| {
+            let is_pending = |parent: &String| jobs.iter().any(|other| other.mirror.table.id == *parent);
+            job.mirror.parents.iter().filter(|parent| **parent != job.mirror.table.id).any(is_pending)
+        };
+        let next = jobs.iter().position(|job| !waits(job)).unwrap_or(0);
+        ordered.push(jobs.remove(next));
+    }
+    ordered
 }
 
 /// Who is syncing, from where, and when.

@@ -21,12 +21,12 @@ pub struct SyncedTable {
     pub name: String,
     pub is_new: bool,
     #[serde(flatten)]
-    pub counts: RowCounts,
+    pub counts: SyncCounts,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct RowCounts {
+pub struct SyncCounts {
     /// The source's.
     pub rows: u64,
     pub new: u64,
@@ -34,7 +34,7 @@ pub struct RowCounts {
     pub deleted: u64,
 }
 
-impl RowCounts {
+impl SyncCounts {
     /// As in `5 new, 1 deleted`. `None` if nothing changed.
     pub fn changes(self) -> Option<String> {
         let counts = [(self.new, "new"), (self.changed, "changed"), (self.deleted, "deleted")];
@@ -45,8 +45,8 @@ impl RowCounts {
 }
 
 impl Synced {
-    pub fn total(&self) -> RowCounts {
-        self.tables.iter().fold(RowCounts::default(), |sum, SyncedTable { counts, .. }| RowCounts {
+    pub fn total(&self) -> SyncCounts {
+        self.tables.iter().fold(SyncCounts::default(), |sum, SyncedTable { counts, .. }| SyncCounts {
             rows: sum.rows + counts.rows,
             new: sum.new + counts.new,
             changed: sum.changed + counts.changed,

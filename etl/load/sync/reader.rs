@@ -90,13 +90,22 @@ impl SourceRows {
         let Ok(batch) = self.batches.recv() else {
             if self.losses.is_none() {
                 let outcome = wait(&self.outcome);
-                self.losses = Some(outcome.map_err(|error| error.during(format_args!("cannot read {}", self.name)))?);
+                self.losses = Some(outcome.map_err(|error| cannot_read(&self.name, error))?);
             }
             return Ok(None);
         };
         self.count += batch.pushed() as u64;
         self.ticker.say(|| format!("{} of {}", text::count(self.count, "row"), self.name));
         Ok(Some(batch))
+    }
+}
+
+fn cannot_read(table: &str, error: StepError) -> StepError {
+    match error.during(format_args!("cannot read {table}")) {
+        StepError::Abort(cause) if cause.contains(" denied") => {
+            StepError::Abort(format!("{cause}; let the source's user read it, or add {table} to `exclude`"))
+        }
+        other => other,
     }
 }
 

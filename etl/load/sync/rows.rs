@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use super::compare::{Comparison, Difference, Differences};
+use super::compare::{Difference, Differences, RowComparison};
 use super::evolve::MirrorShape;
-use super::outcome::RowCounts;
+use super::outcome::SyncCounts;
 use super::reader::SourceReader;
 use super::settings::MaxDeletes;
-use crate::base::clock::Timestamp;
 use crate::base::text;
 use crate::data::batch::{Batch, PackedRow, RowOrder};
 use crate::data::losses::Losses;
@@ -25,9 +24,16 @@ pub struct RowSync<'a> {
     pub folder: &'a Path,
 }
 
+pub struct RowsRead {
+    pub counts: SyncCounts,
+    pub losses: Losses,
+    /// The table that holds the changes still to be made, if there are any.
+    pub stage: Option<(String, StagedRows)>,
+}
+
 impl RowSync<'_> {
     /// Copies every row into a table that has none. `is_new` says that it was made in this transaction.
-    pub async fn fill(&self, database: &mut Database, is_new: bool) -> Result<(RowCounts, Losses)> {
+    pub async fn fill(&self, database: &mut Database, is_new: bool) -> Result<RowsRead> {
         let dialect = database.dialect();
         let key_order = if dialect.prefers_key_order() { &self.shape.key[..] } else { &[] };
         let mut source = self.reader.read(self.source, dialect, key_order, self.folder);
@@ -39,20 +45,16 @@ impl RowSync<'_> {
                 text::count(source.count, "row")
             );
         }
-        Ok((RowCounts { rows: taken, new: taken, ..RowCounts::default() }, source.losses.unwrap_or_default()))
+        let counts = SyncCounts { rows: taken, new: taken, ..SyncCounts::default() };
+        Ok(RowsRead { counts, losses: source.losses.unwrap_or_default(), stage: None })
     }
 
-    /// Writes the rows that differ, as of `now`.
-    pub async fn update(
-        &self,
-        database: &mut Database,
-        max_deletes: MaxDeletes,
-        now: Timestamp,
-    ) -> Result<(RowCounts, Losses)> {
+    /// Finds the rows that differ, and stages them.
+    pub async fn compare(&self, database: &mut Database, max_deletes: MaxDeletes) -> Result<RowsRead> {
         let dialect = database.dialect();
         let mut source = self.reader.read(self.source, dialect, &[], self.folder);
         let mut comparison =
-            Comparison::new(Box::new(|| source.next_batch()), dialect, &self.shape.match_by, self.folder);
+            RowComparison::new(Box::new(|| source.next_batch()), dialect, &self.shape.match_by, self.folder);
         self.rows.scan(database, |stored| comparison.take_stored(stored)).await?;
         let live_rows = comparison.live_rows;
         let mut changes = Changes::new(&self.rows, dialect, comparison.finish()?);
@@ -66,22 +68,20 @@ impl RowSync<'_> {
         };
         let Changes { counts, staged, purged, .. } = { changes };
         drop(comparison);
-        let counts = RowCounts { rows: source.count, ..counts };
+        let counts = SyncCounts { rows: source.count, ..counts };
         // With no key, a changed row cannot be told from a deleted one and a new one.
         let deleted =
             if self.shape.key.is_empty() { counts.deleted.saturating_sub(counts.new) } else { counts.deleted };
         max_deletes.check(&self.rows.mirror.table.name, live_rows + purged, deleted, counts.rows)?;
-        if let Some(stage) = stage {
-            self.rows.apply(database, &stage, staged, now).await?;
-        }
-        Ok((counts, source.losses.unwrap_or_default()))
+        Ok(RowsRead { counts, losses: source.losses.unwrap_or_default(), stage: stage.map(|stage| (stage, staged)) })
     }
 
     /// Compares again, for a table in which a write may not have stayed as it was made.
     pub async fn verify(&self, database: &mut Database) -> Result<()> {
         let dialect = database.dialect();
         let mut source = self.reader.read(self.source, dialect, &[], self.folder);
-        let mut comparison = Comparison::new(Box::new(|| source.next_batch()), dialect, &self.shape.key, self.folder);
+        let mut comparison =
+            RowComparison::new(Box::new(|| source.next_batch()), dialect, &self.shape.key, self.folder);
         self.rows.scan(database, |stored| comparison.take_stored(stored)).await?;
         if Changes::new(&self.rows, dialect, comparison.finish()?).next_batch()?.is_some() {
             refuse!(
@@ -97,7 +97,7 @@ struct Changes<'a> {
     rows: &'a MirrorRows<'a>,
     dialect: Dialect,
     differences: Differences<'a>,
-    counts: RowCounts,
+    counts: SyncCounts,
     staged: StagedRows,
     /// The rows that were marked deleted, in a table that no longer keeps those.
     purged: u64,
@@ -105,7 +105,7 @@ struct Changes<'a> {
 
 impl<'a> Changes<'a> {
     fn new(rows: &'a MirrorRows<'a>, dialect: Dialect, differences: Differences<'a>) -> Self {
-        Self { rows, dialect, differences, counts: RowCounts::default(), staged: StagedRows::default(), purged: 0 }
+        Self { rows, dialect, differences, counts: SyncCounts::default(), staged: StagedRows::default(), purged: 0 }
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::evolve::{Evolution, MirrorShape};
-use super::outcome::{RowCounts, Synced, SyncedTable, Telling};
+use super::outcome::{Synced, SyncedTable, Telling};
 use super::reader::SourceReader;
-use super::rows::RowSync;
+use super::rows::{RowSync, RowsRead};
 use super::selection::SelectedTable;
 use super::settings::MaxDeletes;
 use super::state::MirrorState;
 use crate::base::clock::Timestamp;
-use crate::data::losses::{ColumnLoss, Losses};
-use crate::db::{DELETED_AT, Database, Keeps, MirrorRows, MirrorTable, SourceTable};
-use crate::formats::error::Result;
+use crate::data::losses::{ColumnLoss, Loss, Losses};
+use crate::db::{DELETED_AT, Database, Keeps, MirrorRows, MirrorTable, SourceTable, StagedChanges};
+use crate::formats::error::{Result, refuse};
 
 /// What all the tables of one run share.
 pub struct SyncSession<'a> {
@@ -30,14 +30,17 @@ pub struct TableJob<'a> {
     pub mirror: MirrorTable,
     /// What will be stored. Its `columns` and `told` are the last run's until this one has run.
     pub state: MirrorState,
+    /// A foreign key of one of the mirrors points to it.
+    pub is_parent: bool,
 }
 
-/// A table that has been brought up to date.
+/// A table that has been brought up to date, but perhaps for the deletes that wait for its children.
 pub struct FinishedTable {
     pub mirror: MirrorTable,
     pub state: MirrorState,
     source: SourceTable,
     shape: MirrorShape,
+    waiting: Option<StagedChanges>,
 }
 
 impl TableJob<'_> {
@@ -48,7 +51,8 @@ impl TableJob<'_> {
         synced: &mut Synced,
     ) -> Result<FinishedTable> {
         let source = self.settle_types(session, database, synced)?;
-        let Self { selected, mut mirror, mut state } = self;
+        let Self { selected, mut mirror, mut state, is_parent } = self;
+        let old_key = mirror.key.clone();
         let (keeps, is_new) = (state.keeps, !mirror.table.exists());
         let mut shape = MirrorShape::of(&source, keeps, database)?;
         let mut told = BTreeMap::new();
@@ -65,22 +69,30 @@ impl TableJob<'_> {
         evolution.run(database, &mut shape).await?;
 
         let rows = row_sync(session, &mirror, &source, &shape, keeps);
-        let (counts, losses) = match keeps {
+        let RowsRead { counts, losses, stage } = match keeps {
             // Its mirror has passed the check already, and a version that ends is not lost.
-            Keeps::Versions => rows.update(database, MaxDeletes { percent: 100.0 }, session.now).await?,
+            Keeps::Versions => rows.compare(database, MaxDeletes { percent: 100.0 }).await?,
             _ if mirror.table.is_empty => rows.fill(database, is_new).await?,
-            _ => rows.update(database, session.max_deletes, session.now).await?,
+            _ => rows.compare(database, session.max_deletes).await?,
         };
-        if !mirror.has_key(database.dialect(), &shape.primary_key) {
-            mirror.set_key(database, &shape.primary_key).await.map_err(|error| {
-                let remedy = "the source's key does not tell its rows apart here; `exclude` the table, or mend them";
-                error.during("cannot make its primary key").with_remedy(remedy)
-            })?;
-        }
         if keeps != Keeps::Versions {
-            tell(&mut telling, &mirror, &source, &shape, losses, counts, is_new);
+            tell_of_losses(&mut telling, &mirror, &source, &shape, losses)?;
+            telling.synced.tables.push(SyncedTable { name: mirror.table.name.to_string(), is_new, counts });
         }
-        Ok(FinishedTable { mirror, state: MirrorState { told, ..state }, source, shape })
+        let mut waiting = None;
+        if let Some((stage, staged)) = stage {
+            // Its key cannot be built again while rows that are to go are still there.
+            let may_wait = is_parent && mirror.has_key(database.dialect(), &shape.primary_key);
+            let mut changes = StagedChanges::new(&rows.rows, database, stage, staged, may_wait, session.now)?;
+            changes.write(database).await?;
+            if changes.waits_for_children() { waiting = Some(changes) } else { changes.finish(database).await? }
+        }
+        give_key(&mut mirror, &shape.primary_key, keeps, database, &mut telling).await?;
+        if !is_new && !mirror.has_key(database.dialect(), &old_key) && mirror.key.len() == shape.primary_key.len() {
+            let key = if mirror.key.is_empty() { "none".to_owned() } else { mirror.key.join(", ") };
+            telling.synced.note(format!("{}: the primary key is now {key}", mirror.table.name));
+        }
+        Ok(FinishedTable { mirror, state: MirrorState { told, ..state }, source, shape, waiting })
     }
 
     /// A column keeps the type that its values gave it, for as long as the source declares it the same way.
@@ -117,6 +129,13 @@ impl TableJob<'_> {
 }
 
 impl FinishedTable {
+    pub async fn make_waiting_deletes(&mut self, database: &mut Database) -> Result<()> {
+        match self.waiting.take() {
+            Some(changes) => Ok(changes.finish(database).await?),
+            None => Ok(()),
+        }
+    }
+
     pub async fn verify(&self, session: &SyncSession<'_>, database: &mut Database) -> Result<()> {
         row_sync(session, &self.mirror, &self.source, &self.shape, self.state.keeps).verify(database).await
     }
@@ -135,18 +154,45 @@ fn row_sync<'a>(
     RowSync { reader: session.reader, source, shape, rows, folder: session.folder }
 }
 
-fn tell(
+async fn give_key(
+    mirror: &mut MirrorTable,
+    key: &[String],
+    keeps: Keeps,
+    database: &mut Database,
+    telling: &mut Telling<'_>,
+) -> Result<()> {
+    if mirror.has_key(database.dialect(), key) {
+        return Ok(());
+    }
+    // A row that was deleted before the source's key changed has no value for the new one, or another row's.
+    let has_kept_rows = keeps == Keeps::DeletedRows && mirror.has_values_in(database, DELETED_AT).await?;
+    if has_kept_rows && !mirror.fits_key(database, key).await? {
+        let (table, key) = (&mirror.table.name, key.join(", "));
+        let line =
+            format!("{table} has no primary key, as the deleted rows that it keeps do not fit the new one ({key})");
+        telling.lasting("no key".to_owned(), 1, line);
+        return Ok(());
+    }
+    Ok(mirror.set_key(database, key).await.map_err(|error| {
+        let remedy = "the source's key does not tell its rows apart here; mend them, or `exclude` the table";
+        error.during("cannot make its primary key").with_remedy(remedy)
+    })?)
+}
+
+fn tell_of_losses(
     telling: &mut Telling<'_>,
     mirror: &MirrorTable,
     source: &SourceTable,
     shape: &MirrorShape,
     losses: Losses,
-    counts: RowCounts,
-    is_new: bool,
-) {
+) -> Result<()> {
     let table = &mirror.table.name;
     for ColumnLoss { column, loss, count, sentence } in losses.into_list() {
+        let is_key = shape.key.contains(&column);
         let column = &shape.columns[column].name;
+        if is_key && loss == Loss::Nulled {
+            refuse!("its key {column} would have {sentence}; mend those rows at the source, or `exclude` the table");
+        }
         match format!("{table}.{column}: {sentence}") {
             line if loss.is_harmless() => telling.synced.note(line),
             line => telling.lasting(format!("{loss:?} {column}"), count, line),
@@ -157,5 +203,5 @@ fn tell(
             format!("{} has an engine with no transactions, so it is read as it is, outside the snapshot", source.name);
         telling.lasting("no snapshot".to_owned(), 1, line);
     }
-    telling.synced.tables.push(SyncedTable { name: table.to_string(), is_new, counts });
+    Ok(())
 }

@@ -14,8 +14,8 @@ use crate::base::{SourceLocation, StepError};
 use crate::config::{KeyError, Keys, declare_keys};
 use crate::data::cell::{Cell, Type};
 use crate::data::sink::RowSink;
-use crate::data::{TableName, names};
-use crate::db::{self, Dialect, Snapshot};
+use crate::data::{TableName, names, quote_name};
+use crate::db::{self, Dialect, Schema, Snapshot, Statement};
 use crate::formats::export::{ExportColumn, ExportFormat, ExportOptions};
 use crate::step::{Context, Step, StepKind};
 
@@ -34,6 +34,8 @@ declare_keys! {
 
 pub struct ExportStep {
     query: Sql,
+    /// For a table that is not found under its name in lower case, as a mirror of `User` is not.
+    in_exact_case: Option<Sql>,
     dir: PathBuf,
     to: Template,
     format: ExportFormat,
@@ -52,14 +54,17 @@ fn build(keys: &mut Keys) -> Result<Box<dyn Step>, KeyError> {
 
 impl ExportStep {
     pub fn read(keys: &mut Keys) -> Result<Self, KeyError> {
-        let query = match (keys.get(key::table)?, Sql::optional(keys)?) {
-            (Some(table), None) => Sql::whole_table(&TableName::parse(table.trim())),
+        let table = keys.get(key::table)?.map(|table| table.trim().to_owned());
+        let query = match (&table, Sql::optional(keys)?) {
+            (Some(table), None) => Sql::whole_table(&TableName::parse(table)),
             (None, Some(query)) => query.single(keys)?,
             (Some(_), Some(_)) => {
                 return Err(keys.error(key::table.name, "cannot stand beside `sql` or `file`; keep one"));
             }
             (None, None) => return Err(keys.error(key::table.name, "is missing; set it, or `sql` or `file`")),
         };
+        let quoted = table.map(|table| table.split('.').map(quote_name).collect::<Vec<_>>().join("."));
+        let in_exact_case = quoted.map(|quoted| Sql::whole_table(&TableName::parse(&quoted)));
         let to = keys.get(key::to)?;
         let outline = to.render(&|_| String::new());
         if outline.contains("://") {
@@ -68,16 +73,23 @@ impl ExportStep {
         let format = ExportFormat::of(&outline);
         let format =
             format.ok_or_else(|| keys.error(key::to.name, format!("must end in {}", ExportFormat::ENDINGS)))?;
-        Ok(Self { query, dir: keys.dir().to_owned(), to, format, escapes_formulas: keys.get(key::escape_formulas)? })
+        Ok(Self {
+            query,
+            in_exact_case,
+            dir: keys.dir().to_owned(),
+            to,
+            format,
+            escapes_formulas: keys.get(key::escape_formulas)?,
+        })
     }
 
     /// Writes the file, and reports to `context`.
     pub async fn export(&self, context: &Context) -> Result<Exported, StepError> {
-        let mut source = Snapshot::open(&SourceLocation::Database(context.setup().database.clone())).await?;
-        source.refuse_quoted_strings().await?;
-        let (statement, value_of) = (self.query.statement(), |name: &str| context.value(name));
-        let schema =
-            source.describe_query(statement, &value_of).await.map_err(|error| self.query.place(statement, error))?;
+        let value_of = |name: &str| context.value(name);
+        let (mut source, statement, schema) = match (describe(&self.query, context).await, &self.in_exact_case) {
+            (Err(error @ StepError::Abort(_)), Some(exact)) => describe(exact, context).await.map_err(|_| error)?,
+            (described, _) => described?,
+        };
         if schema.is_empty() {
             return Err(StepError::Abort("the SQL gives no columns; write a SELECT".to_owned()));
         }
@@ -122,6 +134,15 @@ impl ExportStep {
         }
         Ok(Exported { path, rows, bytes })
     }
+}
+
+/// Opens the database, and finds the columns of `query`.
+async fn describe<'a>(query: &'a Sql, context: &Context) -> Result<(Snapshot, &'a Statement, Schema), StepError> {
+    let mut source = Snapshot::open(&SourceLocation::Database(context.setup().database.clone())).await?;
+    source.refuse_quoted_strings().await?;
+    let statement = query.statement();
+    let described = source.describe_query(statement, &|name| context.value(name)).await;
+    Ok((source, statement, described.map_err(|error| query.place(statement, error))?))
 }
 
 #[async_trait::async_trait]

@@ -232,7 +232,7 @@ impl<T: KeyValue> KeyValue for ByColumn<T> {
 #[async_trait::async_trait]
 impl Step for LoadStep {
     async fn run(&self, context: &Context) -> Result<(), StepError> {
-        self.load(context, context.database().await?, Commit::With(context.receipt())).await.map(drop)
+        self.load(context, context.database_for_bulk().await?, Commit::With(context.receipt())).await.map(drop)
     }
 
     fn default_retries(&self) -> u32 {

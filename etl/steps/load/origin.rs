@@ -11,7 +11,7 @@ use crate::base::template::{RUN_NAMES, Template};
 use crate::base::{SourceLocation, StepError, redact, time};
 use crate::config::{self, KeyError, Keys, declare_keys, key_type};
 use crate::data::Value;
-use crate::db::{Dialect, Mode, Statement};
+use crate::db::{self, Dialect, Mode, Statement};
 use crate::formats::Format;
 use crate::load::{Cursor, Load, LookBack, Position, Recalled};
 use crate::sources::{Listing, Query, SourceKind, list_files, read_standard_input};
@@ -105,10 +105,9 @@ impl Origin {
             scheme if SourceLocation::SCHEMES.contains(&scheme) => {
                 load.cursor = read_cursor(keys, load)?;
                 let url = template(keys, &[])?.render_url(&|_| String::new());
-                let statement = read_query(keys, load)?;
                 let location =
                     SourceLocation::parse(&url, keys.dir()).map_err(|cause| keys.error(key::from.name, cause))?;
-                Self::Query { location, statement }
+                Self::Query { statement: read_query(keys, load, &location)?, location }
             }
             _ if outline.contains("://") => {
                 return Err(keys.error(
@@ -200,10 +199,13 @@ impl Origin {
     }
 }
 
-fn read_query(keys: &mut Keys, load: &Load) -> Result<Statement, KeyError> {
+fn read_query(keys: &mut Keys, load: &Load, source: &SourceLocation) -> Result<Statement, KeyError> {
     let names = [&RUN_NAMES[..], if load.cursor.is_some() { &["cursor"] } else { &[] }].concat();
-    let script =
-        sql::parse_with(&keys.require(key::query)?, &names).map_err(|cause| keys.error(key::query.name, cause))?;
+    let mut query = keys.require(key::query)?;
+    if matches!(source, SourceLocation::Mysql(_)) {
+        query = db::to_standard_sql(&query);
+    }
+    let script = sql::parse_with(&query, &names).map_err(|cause| keys.error(key::query.name, cause))?;
     match <[Statement; 1]>::try_from(script.0) {
         Ok([statement]) => Ok(statement),
         Err(_) => Err(keys.error(key::query.name, "needs exactly one statement, such as SELECT * FROM orders")),

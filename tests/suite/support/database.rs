@@ -144,7 +144,7 @@ pub fn postgres_rows(url: &str, sql: &str) -> anyhow::Result<Vec<String>> {
     })
 }
 
-fn line(width: usize, cell: impl Fn(usize) -> Option<String>) -> String {
+pub fn line(width: usize, cell: impl Fn(usize) -> Option<String>) -> String {
     let cells = (0..width).map(|column| cell(column).unwrap_or_else(|| "NULL".into()));
     cells.collect::<Vec<_>>().join("|")
 }

@@ -4,6 +4,8 @@
 pub mod database;
 #[macro_use]
 pub mod daemon;
+#[macro_use]
+pub mod source;
 pub mod channels;
 pub mod config;
 pub mod disk;
