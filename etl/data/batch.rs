@@ -159,6 +159,9 @@ impl Batch {
     /// Puts the rows in their order, and says whether they were in it already.
     pub fn sort(&mut self) -> bool {
         let key = |span: &RowSpan| span.key(&self.bytes);
+        if !self.order.is_versioned && self.spans.is_sorted_by(|earlier, later| key(earlier) < key(later)) {
+            return true;
+        }
         let was_sorted = self.spans.is_sorted_by_key(key);
         if !was_sorted {
             self.spans.sort_by_key(key);

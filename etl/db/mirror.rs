@@ -66,6 +66,11 @@ impl MirrorTable {
         self.refresh(database).await
     }
 
+    /// Call it for a new table, once its rows are in.
+    pub async fn mark(&self, database: &mut Database) -> Result<()> {
+        on_backend!(database, |driver| driver::mirror::mark(database, self).await)
+    }
+
     pub async fn add_column(&mut self, database: &mut Database, column: &MirrorColumn) -> Result<()> {
         database.batch(&format!("ALTER TABLE {} ADD COLUMN {}", self.table.name.sql(), column.definition())).await?;
         self.refresh(database).await

@@ -43,10 +43,8 @@ impl MirrorColumn {
     }
 }
 
-/// What follows the name in a mirror's `CREATE TABLE`.
-pub(super) fn table_body(definitions: impl IntoIterator<Item = String>, key: &[String]) -> String {
-    let key = if key.is_empty() { String::new() } else { format!(", {}", key_constraint(key)) };
-    format!("({}{key}, CONSTRAINT {MARK_NAME} CHECK (1 = 1))", join(definitions, ", ", |definition| definition))
+pub(super) fn mark() -> String {
+    format!("CONSTRAINT {MARK_NAME} CHECK (1 = 1)")
 }
 
 pub(super) fn key_constraint(key: &[String]) -> String {

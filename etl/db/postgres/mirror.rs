@@ -3,7 +3,7 @@
 use super::binary::{self, HEADER, TRAILER};
 use super::views::DependentViews;
 use super::write::SEND_BYTES;
-use super::{alter, catalog, merge, scan};
+use super::{alter, catalog, merge, scan, types};
 use crate::base::StepError;
 use crate::data::cell::Cell;
 use crate::data::{TableName, Value, quote_name};
@@ -60,16 +60,19 @@ pub async fn describe(database: &mut Database, name: &TableName) -> Result<Mirro
     })
 }
 
-/// The key is left for later: building it over the rows is quicker.
-pub async fn create(
-    database: &mut Database,
-    name: &TableName,
-    columns: &[MirrorColumn],
-    _key: &[String],
-) -> Result<()> {
+/// The key and the mark are left for later, as rows go in more quickly without them.
+pub async fn create(database: &mut Database, name: &TableName, columns: &[MirrorColumn], key: &[String]) -> Result<()> {
     alter::ensure_schema(database, name).await?;
-    let body = mirror_table::table_body(columns.iter().map(MirrorColumn::definition), &[]);
-    database.batch(&format!("CREATE TABLE {} {body} WITH (fillfactor = {FILL_PERCENT})", name.sql())).await
+    let columns = join(columns, ", ", |column| {
+        // This spares the key a pass over the rows. A time may have to be stored as NULL, which is told apart later.
+        let is_required = key.contains(&column.name) && !types::parse(&column.declared).0.is_time();
+        column.definition() + if is_required { " NOT NULL" } else { "" }
+    });
+    database.batch(&format!("CREATE TABLE {} ({columns}) WITH (fillfactor = {FILL_PERCENT})", name.sql())).await
+}
+
+pub async fn mark(database: &mut Database, mirror: &MirrorTable) -> Result<()> {
+    database.batch(&format!("ALTER TABLE {} ADD {} NOT VALID", mirror.table.name.sql(), mirror_table::mark())).await
 }
 
 pub async fn set_key(database: &mut Database, mirror: &MirrorTable, key: &[String]) -> Result<()> {

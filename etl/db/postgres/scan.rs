@@ -3,6 +3,7 @@
 //! sqlx allocates for each row, and asks for every column in one format. Here a row is a slice of one buffer.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
@@ -17,6 +18,10 @@ use crate::data::sink::{RowSink, TakeRow};
 use crate::db::{Backend, Database, DatabaseError};
 
 const READ_BYTES: usize = 256 << 10;
+/// The server sends rows in pieces of this size. Waking this thread for each would cost both sides more than the
+/// rows do, so a reader that has caught up lets a few gather.
+const SERVER_SEND_BYTES: usize = 8 << 10;
+const GATHER_TIME: Duration = Duration::from_micros(400);
 /// A message's tag and length.
 const FRAME_BYTES: usize = 5;
 const TEXT_FORMAT: i16 = 0;
@@ -103,11 +108,11 @@ async fn exchange(
     let mut buffer = Vec::new();
     loop {
         buffer.reserve(READ_BYTES);
-        match server.read_buf(&mut buffer).await {
-            Ok(1..) => {}
+        let received = match server.read_buf(&mut buffer).await {
+            Ok(received @ 1..) => received,
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(DatabaseError::from(error).into()),
             _ => return Err(DatabaseError::transient("the server closed the connection").into()),
-        }
+        };
         let mut unread = &buffer[..];
         while let Some(&[tag, length @ ..]) = unread.first_chunk::<FRAME_BYTES>()
             && let Some(message) = unread.split_off(..1 + u32::from_be_bytes(length) as usize)
@@ -121,5 +126,9 @@ async fn exchange(
             }
         }
         buffer.drain(..buffer.len() - unread.len());
+        if (SERVER_SEND_BYTES..READ_BYTES / 4).contains(&received) {
+            // Tokio's timer cannot wait for less than a millisecond.
+            std::thread::sleep(GATHER_TIME);
+        }
     }
 }

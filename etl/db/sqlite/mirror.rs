@@ -98,8 +98,19 @@ pub async fn describe(database: &mut Database, name: &TableName) -> Result<Mirro
 }
 
 pub async fn create(database: &mut Database, name: &TableName, columns: &[MirrorColumn], key: &[String]) -> Result<()> {
-    let body = mirror_table::table_body(columns.iter().map(MirrorColumn::definition), key);
+    let body = table_body(columns.iter().map(MirrorColumn::definition), key);
     database.batch(&format!("CREATE TABLE {} {body}", name.sql())).await
+}
+
+/// It has had its mark since it was made.
+pub async fn mark(_: &mut Database, _: &MirrorTable) -> Result<()> {
+    Ok(())
+}
+
+/// What follows the name in a mirror's `CREATE TABLE`.
+fn table_body(definitions: impl Iterator<Item = String>, key: &[String]) -> String {
+    let key = (!key.is_empty()).then(|| mirror_table::key_constraint(key));
+    format!("({})", definitions.chain(key).chain([mirror_table::mark()]).collect::<Vec<_>>().join(", "))
 }
 
 pub async fn set_key(database: &mut Database, mirror: &MirrorTable, key: &[String]) -> Result<()> {
@@ -128,7 +139,7 @@ async fn rebuild(
         Some(retyped) if retyped.name.eq_ignore_ascii_case(&column.name) => retyped.definition(),
         _ => entry.sql[span.clone()].trim_start().to_owned(),
     });
-    let create = format!("CREATE TABLE {} {}", table.name.sql(), mirror_table::table_body(definitions, key));
+    let create = format!("CREATE TABLE {} {}", table.name.sql(), table_body(definitions, key));
     // The rows get new rowids, as the new key may be the rowid.
     let steps = alter::rebuilding_steps(table, create, alter::Rowids::New, |_, name| name);
     database.with_sqlite(|raw| alter::run_rebuilding(raw, &steps)).await

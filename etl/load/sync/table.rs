@@ -87,6 +87,9 @@ impl TableJob<'_> {
             changes.write(database).await?;
             if changes.waits_for_children() { waiting = Some(changes) } else { changes.finish(database).await? }
         }
+        if is_new {
+            mirror.mark(database).await?;
+        }
         give_key(&mut mirror, &shape.primary_key, keeps, database, &mut telling).await?;
         if !is_new && !mirror.has_key(database.dialect(), &old_key) && mirror.key.len() == shape.primary_key.len() {
             let key = if mirror.key.is_empty() { "none".to_owned() } else { mirror.key.join(", ") };
