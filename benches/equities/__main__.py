@@ -1,6 +1,7 @@
 """Runs examples/equities and its twin in Python on two days in a row, and checks what they store."""
 
 import shutil
+import os
 import sqlite3
 import sys
 from collections import defaultdict
@@ -30,6 +31,8 @@ def lay_out(folder: Path, yahoo: str, symbols: list[str]) -> None:
     keys = config.lines(base_url=yahoo, start=str(START), rate="1000000/s")
     (folder / "etld.toml").write_text(shipped.replace(kind, kind + keys))
     (folder / "holdings.csv").write_text("symbol,shares,cost\n" + "".join(f"{s},10,90.5\n" for s in symbols[:20]))
+    # A file that was saved within the last second is waited for, which a user's seldom is.
+    os.utime(folder / "holdings.csv", (0, 0))
 
 
 def make_due(folder: Path, symbols: list[str]) -> None:
