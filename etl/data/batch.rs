@@ -3,6 +3,8 @@
 //! A row is packed into bytes, and followed by a sort key that compares as plain bytes. So
 //! comparing rows, and moving them to disk and back, needs no knowledge of their types.
 
+use std::cmp::Ordering;
+
 use super::cell::Cell;
 use super::packed::{PackedCells, append_sort_key, pack};
 
@@ -28,7 +30,7 @@ impl RowOrder {
     /// Whether the row with the sort key `later` takes the place of the one with `earlier`.
     #[inline]
     pub fn replaces(&self, later: &[u8], earlier: &[u8]) -> bool {
-        self.last_wins && self.without_version(later) == self.without_version(earlier)
+        self.last_wins && compare_keys(self.without_version(later), self.without_version(earlier)).is_eq()
     }
 
     #[inline]
@@ -37,6 +39,18 @@ impl RowOrder {
             Some((&length, rest)) if self.is_versioned => &rest[..rest.len() - usize::from(length)],
             _ => sort_key,
         }
+    }
+}
+
+/// Compares two sort keys as bytes. Most are so short that a call to `memcmp` would be most of the work.
+#[inline(always)]
+pub fn compare_keys(a: &[u8], b: &[u8]) -> Ordering {
+    let ends = |key: &[u8]| Some((u64::from_be_bytes(*key.first_chunk()?), u64::from_be_bytes(*key.last_chunk()?)));
+    match (ends(a), ends(b)) {
+        (Some(a_ends), Some(b_ends)) if a_ends.0 != b_ends.0 || (a.len() == b.len() && a.len() <= 16) => {
+            a_ends.cmp(&b_ends)
+        }
+        _ => a.cmp(b),
     }
 }
 
@@ -159,12 +173,14 @@ impl Batch {
     /// Puts the rows in their order, and says whether they were in it already.
     pub fn sort(&mut self) -> bool {
         let key = |span: &RowSpan| span.key(&self.bytes);
-        if !self.order.is_versioned && self.spans.is_sorted_by(|earlier, later| key(earlier) < key(later)) {
+        if !self.order.is_versioned
+            && self.spans.is_sorted_by(|earlier, later| compare_keys(key(earlier), key(later)).is_lt())
+        {
             return true;
         }
-        let was_sorted = self.spans.is_sorted_by_key(key);
+        let was_sorted = self.spans.is_sorted_by(|earlier, later| compare_keys(key(earlier), key(later)).is_le());
         if !was_sorted {
-            self.spans.sort_by_key(key);
+            self.spans.sort_by(|a, b| compare_keys(key(a), key(b)));
         }
         let before = self.spans.len();
         self.spans.dedup_by(|later, kept| {
@@ -215,7 +231,7 @@ mod tests {
             let packed: Vec<_> = batch.rows().collect();
             prop_assert_eq!(packed[1].cells().collect::<Vec<_>>(), rows[1]);
             let [first, second] = rows.map(|row| key.map(|column| row[column]));
-            prop_assert_eq!(packed[0].key.partial_cmp(packed[1].key), first.partial_cmp(&second));
+            prop_assert_eq!(Some(compare_keys(packed[0].key, packed[1].key)), first.partial_cmp(&second));
         }
     }
 }

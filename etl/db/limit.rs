@@ -6,6 +6,7 @@ use chrono::Timelike;
 use regex_lite::Regex;
 
 use crate::data::cell::{Cell, Type};
+use crate::data::decimal::Decimal;
 use crate::data::types::{CastError, number_cell};
 
 /// How a column is narrower than its `Type`.
@@ -75,6 +76,17 @@ impl Limit {
         }
     }
 
+    /// The cell as the column would convert it, where that is quicker done here.
+    #[inline(always)]
+    pub fn converted<'a>(&self, cell: Cell<'a>) -> Cell<'a> {
+        match (self, cell) {
+            (Limit::NumericAffinity, Cell::Decimal(digits)) if digits.len() <= f64::DIGITS as usize => {
+                number_cell(digits)
+            }
+            _ => cell,
+        }
+    }
+
     #[inline(always)]
     pub fn cast_error(&self, cell: Cell<'_>) -> Option<CastError> {
         if matches!(self, Limit::None) { None } else { self.check(cell) }
@@ -83,8 +95,16 @@ impl Limit {
     fn check(self, cell: Cell<'_>) -> Option<CastError> {
         let (fits, cast_error) = match (self, cell) {
             (Limit::Bits(bits), Cell::Integer(number)) => (matches!(number >> (bits - 1), 0 | -1), CastError::TooLarge),
-            (Limit::Characters(most), Cell::Text(text)) => (text.chars().count() <= most, CastError::TooLarge),
+            (Limit::Characters(most), Cell::Text(text)) => {
+                (text.len() <= most || text.chars().count() <= most, CastError::TooLarge)
+            }
             (Limit::Bytes(most), Cell::Text(text)) => (text.len() <= most, CastError::TooLarge),
+            (Limit::Digits(whole, places), Cell::Decimal(digits))
+                if Decimal::parse(digits)
+                    .is_some_and(|number| number.whole_digits() <= whole && number.places() <= places) =>
+            {
+                return None;
+            }
             (Limit::Digits(whole, places), Cell::Decimal(digits)) => match extent(digits)? {
                 (before, _) if before > whole => (false, CastError::TooLarge),
                 (_, after) => (after <= places, CastError::Rounded),

@@ -175,6 +175,18 @@ impl Database {
         Ok(rows.into_iter().map(|row| row.try_into().expect("the statement selects N columns")).collect())
     }
 
+    /// Runs one statement with each list of parameters, and returns the rows of each run.
+    pub(crate) async fn query_each(&mut self, sql: &str, runs: &[Vec<Value>]) -> Result<Vec<Vec<Vec<Value>>>> {
+        if !self.is_postgres() {
+            return self.with_sqlite(|raw| sqlite::scan::query_each(raw, sql, runs)).await;
+        }
+        let mut results = Vec::new();
+        for parameters in runs {
+            results.push(self.query(sql, parameters).await?);
+        }
+        Ok(results)
+    }
+
     /// The first value of the first row, or NULL.
     pub(crate) async fn scalar(&mut self, sql: &str, parameters: &[Value]) -> Result<Value> {
         Ok(self.query(sql, parameters).await?.into_iter().flatten().next().unwrap_or(Value::Null))

@@ -91,14 +91,15 @@ impl Snapshot {
     }
 
     /// Where a declared type binds no value, gives the columns at `places` the type that holds all of theirs.
-    /// Returns the places of those for which that is not the declared one.
+    /// Returns the places of those for which that is not the declared one. Of the others, integers may widen.
     pub async fn settle_types(&mut self, table: &mut SourceTable, places: &[usize]) -> Result<Vec<usize>> {
-        match &mut self.engine {
-            SourceEngine::Sqlite(database) if !places.is_empty() => {
-                sqlite::source::settle_types(database, table, places).await
-            }
-            _ => Ok(Vec::new()),
+        let SourceEngine::Sqlite(database) = &mut self.engine else { return Ok(Vec::new()) };
+        let differing =
+            if places.is_empty() { Vec::new() } else { sqlite::source::settle_types(database, table, places).await? };
+        if places.len() < table.columns.len() {
+            sqlite::source::widen_integers(database, table).await?;
         }
+        Ok(differing)
     }
 
     pub async fn scan_table(&mut self, table: &SourceTable, sink: &mut dyn RowSink) -> Result<()> {

@@ -208,7 +208,11 @@ impl Feed {
                 (Some(column), Some(Type::Text)) => records.cell_as_written(column),
                 (Some(column), _) => records.cell(column),
             };
-            let error = match mapping.reader.read(cell, &self.options, &mut scratch.cell) {
+            let error = match mapping
+                .reader
+                .read(cell, &self.options, &mut scratch.cell)
+                .map(|read| mapping.limit.converted(read))
+            {
                 Ok(Cell::Null) if mapping.required && (mapping.is_key || !input.is_patch || is_set(mapping)) => {
                     CastError::Missing
                 }

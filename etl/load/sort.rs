@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::data::batch::{Batch, PackedRow, RowOrder};
+use crate::data::batch::{Batch, PackedRow, RowOrder, compare_keys};
 
 const WRITE_BYTES: usize = 128 << 10;
 /// Shared by the runs of a merge, until so many would leave each less than a page.
@@ -191,7 +191,7 @@ impl SortedRun<'_> {
 /// Reversed, so that the top of the heap is the earliest row of the least key.
 impl Ord for SortedRun<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
-        (&other.key, other.age).cmp(&(&self.key, self.age))
+        compare_keys(&other.key, &self.key).then(other.age.cmp(&self.age))
     }
 }
 

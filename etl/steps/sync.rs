@@ -117,14 +117,5 @@ fn report(context: &Context, synced: &Synced) {
     let changes = total.changes().unwrap_or_else(|| "no change".to_owned());
     context.set_breakdown(format!("{}; {changes}", text::count(synced.tables.len(), "table")));
     synced.warnings.iter().for_each(|warning| context.warn(warning));
-    synced.notes.iter().for_each(|note| context.note(note));
-    for table in &synced.tables {
-        match table.counts.changes() {
-            _ if table.is_new => {
-                context.note(format!("{}: new table, {}", table.name, text::count(table.counts.rows, "row")))
-            }
-            Some(changes) => context.note(format!("{}: {changes}", table.name)),
-            None => {}
-        }
-    }
+    synced.all_notes().for_each(|note| context.note(note));
 }

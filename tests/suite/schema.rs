@@ -25,6 +25,8 @@ step = [
   { name = "a", kind = "check", table = "t", fresh = { column = "c", within = "1d" } },
   { name = "a", kind = "import_bars", from = "a" },
   { name = "a", kind = "portfolio" },
+  { name = "a", kind = "sync", from = "sqlite:a.db" },
+  { name = "a", kind = "export", table = "t", to = "a.csv" },
   { name = "a", kind = "bars", symbols = "A" },
   { name = "a", kind = "bars", symbols = "A", provider = "alpaca" },
   { name = "a", kind = "load", into = "t", from = "a.csv" },
@@ -142,7 +144,7 @@ fn the_examples_and_templates_satisfy_the_schema_and_mistakes_do_not() {
     let (check, sandbox) = (checker(), Sandbox::new(""));
     check(STEPS).unwrap();
     check(&std::fs::read_to_string(repository().join("examples/demo/etld.toml")).unwrap()).unwrap();
-    for template in ["script", "api", "backup", "demo", "equities", "journal"] {
+    for template in ["script", "api", "sync", "backup", "demo", "equities", "journal"] {
         sandbox.etld(&["init", template, "--template", template]).expect_code(0);
         check(&sandbox.read(&format!("{template}/etld.toml"))).unwrap();
     }

@@ -11,6 +11,7 @@ use super::check::SeriesFinding;
 use super::remarks::{self, SymbolRemark};
 use super::tables::{TableShape, date_in};
 use super::{Bar, Doubt, EventKind, MarketEvent, Quotes, rotation};
+use crate::base::time;
 use crate::data::cell::{Cell, Type};
 use crate::data::{TableName, Value};
 use crate::db::receipts::Receipt;
@@ -147,8 +148,11 @@ impl Store<'_> {
         self.database.commit().await?;
 
         let first = format!("SELECT CAST(min(date) AS TEXT) FROM {} WHERE symbol = $1", self.table.sql());
-        for (symbol, known) in &mut known {
-            known.recent = latest_bars(self.database, self.table, symbol, RECENT_BARS).await?;
+        for (symbol, recent) in
+            symbols.iter().zip(latest_bars_of_each(self.database, self.table, symbols, RECENT_BARS).await?)
+        {
+            let known = known.entry(symbol.clone()).or_default();
+            known.recent = recent;
             if known.history_from.is_none() && !known.recent.is_empty() {
                 known.first_date = date_in(&self.database.scalar(&first, &[symbol.into()]).await?);
             }
@@ -256,7 +260,7 @@ impl Store<'_> {
         let select = format!("SELECT string_agg(CAST(date AS TEXT), ',') FROM {} WHERE symbol = $1", self.table.sql());
         let stored_dates = self.database.scalar(&select, &[symbol.into()]).await?.to_string();
         let fresh_dates: HashSet<NaiveDate> = fresh.iter().map(|bar| bar.date).collect();
-        if stored_dates.split(',').filter_map(|date| date.parse().ok()).any(|date| !fresh_dates.contains(&date)) {
+        if stored_dates.split(',').filter_map(time::iso_date).any(|date| !fresh_dates.contains(&date)) {
             let stored = latest_bars(self.database, self.table, symbol, u32::MAX).await?;
             fresh.extend(carried_over(&stored, fresh));
         }
@@ -312,13 +316,23 @@ impl Store<'_> {
 
 /// A symbol's latest bars, oldest first.
 pub async fn latest_bars(database: &mut Database, table: &TableName, symbol: &str, limit: u32) -> Result<Vec<Bar>> {
+    Ok(latest_bars_of_each(database, table, &[symbol.to_owned()], limit).await?.concat())
+}
+
+async fn latest_bars_of_each(
+    database: &mut Database,
+    table: &TableName,
+    symbols: &[String],
+    limit: u32,
+) -> Result<Vec<Vec<Bar>>> {
     let sql = format!(
         "SELECT date, open, high, low, close, adj_close, volume, provider_close, doubt FROM {} \
          WHERE symbol = $1 ORDER BY date DESC LIMIT $2",
         table.sql()
     );
-    let rows = database.query_columns(&sql, &[symbol.into(), limit.into()]).await?;
-    let read = |[date, open, high, low, close, adj_close, volume, provider_close, doubt]: &[Value; 9]| {
+    let runs: Vec<_> = symbols.iter().map(|symbol| vec![symbol.into(), limit.into()]).collect();
+    let read = |row: &Vec<Value>| {
+        let [date, open, high, low, close, adj_close, volume, provider_close, doubt] = row.as_array()?;
         Some(Bar {
             date: date_in(date)?,
             open: open.as_real(),
@@ -331,7 +345,12 @@ pub async fn latest_bars(database: &mut Database, table: &TableName, symbol: &st
             doubt: [Doubt::Jump, Doubt::Range].into_iter().find(|known| doubt.as_text() == Some(known.name())),
         })
     };
-    Ok(rows.iter().rev().filter_map(read).collect())
+    Ok(database
+        .query_each(&sql, &runs)
+        .await?
+        .iter()
+        .map(|rows| rows.iter().rev().filter_map(read).collect())
+        .collect())
 }
 
 /// The events that meet `condition`, in which `$1` is `parameter`, each with its symbol and oldest first.

@@ -3,6 +3,7 @@
 
 use chrono::NaiveDate;
 
+use crate::base::time;
 use crate::data::batch::Batch;
 use crate::data::cell::Type;
 use crate::data::{TableName, Value};
@@ -72,7 +73,7 @@ fn push_rows(batch: &mut Batch, rows: &[Vec<Value>]) {
 
 /// The date in a cell, as either database gives it, also if a time follows.
 pub fn date_in(value: &Value) -> Option<NaiveDate> {
-    value.to_string().get(..10)?.parse().ok()
+    time::iso_date(value.to_string().get(..10)?)
 }
 
 /// A ticker as a person may have typed it.

@@ -109,7 +109,32 @@ pub fn parse_iso_with_offset(text: &str) -> Option<ParsedTime> {
     if text.len() < 10 || text.as_bytes()[4] != b'-' {
         return None;
     }
+    parse_as_stored(text).or_else(|| parse_any_iso(text))
+}
+
+fn parse_any_iso(text: &str) -> Option<ParsedTime> {
     WrittenTime::read_to_nanosecond(text).and_then(|written| ParsedTime::of(&written, DateOrder::Ymd))
+}
+
+/// The common case, quickly: `2027-01-31 16:05:00.25`, perhaps with a `T`, and perhaps in UTC.
+#[inline]
+fn parse_as_stored(text: &str) -> Option<ParsedTime> {
+    let (date, rest) = text.split_at_checked(10)?;
+    let (&[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2], rest) = rest.as_bytes().split_first_chunk()? else {
+        return None;
+    };
+    let in_utc = [&b"Z"[..], b"+00:00", b"+00"].into_iter().find_map(|zone| rest.strip_suffix(zone));
+    let number =
+        |digits: &[u8]| digits.iter().try_fold(0, |sum, &digit| Some(sum * 10 + char::from(digit).to_digit(10)?));
+    let nanos = match in_utc.unwrap_or(rest) {
+        [] => 0,
+        [b'.', fraction @ ..] if (1..=9).contains(&fraction.len()) => {
+            number(fraction)? * 10u32.pow(9 - fraction.len() as u32)
+        }
+        _ => return None,
+    };
+    let local = iso_date(date)?.and_hms_nano_opt(number(&[h1, h2])?, number(&[m1, m2])?, number(&[s1, s2])?, nanos)?;
+    Some(ParsedTime { local, offset: in_utc.map(|_| 0) })
 }
 
 /// A date or time in any usual spelling, those of HTTP and e-mail too. `01/02/2026` needs an `order`.
@@ -186,6 +211,16 @@ pub fn is_too_fine(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_way_reads_a_time_as_the_general_one_does() {
+        let parts = |time: Option<ParsedTime>| time.map(|time| (time.local, time.offset));
+        for ending in ["", "Z", ".5", ".120Z", ".000000001+00:00", "+00"] {
+            let text = format!("2027-01-31T16:05:09{ending}");
+            assert!(parse_as_stored(&text).is_some(), "{text}");
+            assert_eq!(parts(parse_as_stored(&text)), parts(parse_any_iso(&text)), "{text}");
+        }
+    }
 
     #[test]
     fn an_earlier_time_keeps_the_spelling() {

@@ -142,12 +142,20 @@ impl Reader {
         match (cell, self.kind?) {
             (Cell::Integer(_) | Cell::Float(_), _) if !options.nulls.is_empty() => None,
             (Cell::Integer(_), Type::Integer) => Some(cell),
-            (Cell::Float(_), Type::Float) => Some(cell),
+            (Cell::Float(_), Type::Float)
+            | (Cell::Boolean(_), Type::Boolean)
+            | (Cell::Date(_), Type::Date)
+            | (Cell::Instant(_), Type::Instant) => Some(cell),
             (Cell::Untyped(text) | Cell::Text(text), kind) => match kind {
                 Type::Text if !text.is_empty() => Some(Cell::Text(text)),
                 _ if options.is_null(text) || self.unit == Some(Unit::PERCENT) => None,
                 Type::Integer => number::simple(text, None).map(|(digits, _)| Cell::Integer(digits)),
                 Type::Float => number::simple(text, self.mark).map(|simple| Cell::Float(number::simple_float(simple))),
+                Type::Decimal if self.basis != Basis::Inferred && self.mark == Some(DecimalMark::Point) => {
+                    let starts_with_digit =
+                        text.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit());
+                    number::simple(text, self.mark).filter(|_| starts_with_digit).map(|_| Cell::Decimal(text))
+                }
                 Type::Date if options.date_formats.is_empty() => time::iso_date(text).map(Cell::Date),
                 _ => None,
             },
@@ -205,14 +213,11 @@ impl Reader {
                 write!(scratch.text, "{cell}").expect("a string takes any text");
                 Ok(Cell::Text(&scratch.text))
             }
-            (Cell::Decimal(digits), Some(Type::Float))
-                if options.nulls.is_empty()
-                    && let Some(simple) = number::simple(digits, Some(DecimalMark::Point)) =>
-            {
-                Ok(Cell::Float(number::simple_float(simple)))
-            }
             (Cell::Decimal(digits), _) => {
-                Self { mark: Some(DecimalMark::Point), unit: None, ..*self }.parse_text(digits, options, scratch)
+                let reader = Self { mark: Some(DecimalMark::Point), unit: None, ..*self };
+                reader
+                    .read_plain(Cell::Text(digits), options)
+                    .map_or_else(|| reader.parse_text(digits, options, scratch), Ok)
             }
             _ => Self { mark: Some(DecimalMark::Point), unit: None, ..*self }.parse_text(
                 &cell.to_string(),
@@ -236,7 +241,7 @@ impl Reader {
                 let uuid = uuid::Uuid::try_parse(text).map_err(|_| CastError::Not("UUID"));
                 uuid.map(|uuid| {
                     scratch.text.clear();
-                    write!(scratch.text, "{uuid}").expect("a string takes any text");
+                    scratch.text.push_str(uuid.hyphenated().encode_lower(&mut [0; 36]));
                     Cell::Text(&scratch.text)
                 })
             }

@@ -33,6 +33,24 @@ pub async fn scan(
     database.with_sqlite(read).await?
 }
 
+/// The parameters `$1`, `$2`, … must first appear in that order.
+pub fn query_each(
+    raw: &rusqlite::Connection,
+    sql: &str,
+    runs: &[Vec<Value>],
+) -> rusqlite::Result<Vec<Vec<Vec<Value>>>> {
+    let mut statement = raw.prepare(sql)?;
+    let width = statement.column_count();
+    let run = |parameters: &Vec<Value>| {
+        (1..).zip(parameters).try_for_each(|(number, value)| bind_cell(&mut statement, number, value.as_cell()))?;
+        let values = |row: &rusqlite::Row<'_>| {
+            Ok((0..width).map(|at| Value::of_cell(cell_of(row.get_ref_unwrap(at)))).collect())
+        };
+        statement.raw_query().mapped(values).collect()
+    };
+    runs.iter().map(run).collect()
+}
+
 /// SQLite does not check that a text is UTF-8. One that is not keeps its bytes.
 #[inline(always)]
 fn cell_of(value: ValueRef<'_>) -> Cell<'_> {

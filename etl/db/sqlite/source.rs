@@ -72,6 +72,23 @@ pub async fn settle_types(
     Ok(differing)
 }
 
+/// Makes a decimal of each integer column outside the key that has come to hold a fraction.
+pub async fn widen_integers(database: &mut Database, table: &mut SourceTable) -> Result<()> {
+    let integer = postgres_name(Type::Integer);
+    let columns =
+        table.columns.iter_mut().filter(|column| column.types.postgres == integer && !table.key.contains(&column.name));
+    let columns: Vec<_> = columns.collect();
+    if columns.is_empty() {
+        return Ok(());
+    }
+    let tests = join(&columns, ", ", |column| format!("max(typeof({}) = 'real')", column.select_sql));
+    let have_fractions = database.query(&format!("SELECT {tests} FROM {}", table.from_sql), &[]).await?.remove(0);
+    for (column, _) in columns.into_iter().zip(have_fractions).filter(|(_, has_fraction)| has_fraction.is_true()) {
+        column.types.postgres = postgres_name(Type::Decimal);
+    }
+    Ok(())
+}
+
 struct Surveys(Vec<TypeSurvey>);
 
 impl RowSink for Surveys {

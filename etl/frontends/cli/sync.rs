@@ -38,7 +38,7 @@ impl SyncArgs {
         let step = standalone::read_step(keys, &self.set, SyncStep::read)?;
         let database = invocation.database(self.database.as_deref())?;
         let sync = async |context: &_| step.sync(context, Commit::Plain).await;
-        let (synced, account) = StepAccount::of(database.clone(), "{msg}", sync).await;
+        let (synced, mut account) = StepAccount::of(database.clone(), "{msg}", sync).await;
         let synced = synced.map_err(standalone::nothing_written)?;
         if self.json {
             let total = synced.total();
@@ -47,6 +47,8 @@ impl SyncArgs {
                 "tables": synced.tables, "notes": synced.notes, "warnings": synced.warnings,
             }));
         } else {
+            // A summary has room for only so many lines, and a terminal for all.
+            (account.report.notes, account.report.warnings) = (synced.all_notes().collect(), synced.warnings);
             account.print("synced", &database);
         }
         Ok(())

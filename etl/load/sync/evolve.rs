@@ -140,6 +140,9 @@ impl Evolution<'_, '_> {
         let Retyping { column, stored, from, to, is_widened } = change;
         let (table, name) = (self.mirror.table.name.clone(), &column.name);
         let line = match from {
+            Some(from) if from == to => {
+                format!("{table}.{name} is now {}, to hold the source's values", column.declared)
+            }
             Some(from) => format!("{table}.{name} changed from {} to {} at the source", spelled(&from), spelled(to)),
             None => format!("{table}.{name} did not mirror the source's column of that name, and now does"),
         };

@@ -54,6 +54,15 @@ impl Synced {
         })
     }
 
+    /// The notes, and then a line for each table that changed.
+    pub fn all_notes(&self) -> impl Iterator<Item = String> {
+        let changes = self.tables.iter().filter_map(|SyncedTable { name, is_new, counts }| match is_new {
+            true => Some(format!("{name}: new table, {}", text::count(counts.rows, "row"))),
+            false => Some(format!("{name}: {}", counts.changes()?)),
+        });
+        self.notes.iter().cloned().chain(changes)
+    }
+
     pub(super) fn note(&mut self, line: String) {
         self.notes.push(redact::scrub(&line).into_owned());
     }

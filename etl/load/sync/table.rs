@@ -75,8 +75,15 @@ impl TableJob<'_> {
             _ if mirror.table.is_empty => rows.fill(database, is_new).await?,
             _ => rows.compare(database, session.max_deletes).await?,
         };
+        tell_of_losses(&mut telling, &mirror, &shape, losses)?;
         if keeps != Keeps::Versions {
-            tell_of_losses(&mut telling, &mirror, &source, &shape, losses)?;
+            if source.name.lacks_snapshots {
+                let line = format!(
+                    "{} has an engine with no transactions, so it is read as it is, outside the snapshot",
+                    source.name
+                );
+                telling.lasting("no snapshot".to_owned(), 1, line);
+            }
             telling.synced.tables.push(SyncedTable { name: mirror.table.name.to_string(), is_new, counts });
         }
         let mut waiting = None;
@@ -110,7 +117,7 @@ impl TableJob<'_> {
             }
         }
         let dialect = database.dialect();
-        if !dialect.enforces_types() || unsettled.is_empty() {
+        if !dialect.enforces_types() {
             return Ok(source);
         }
         let (source, differing) = session.reader.call(async move |snapshot| {
@@ -182,13 +189,7 @@ async fn give_key(
     })?)
 }
 
-fn tell_of_losses(
-    telling: &mut Telling<'_>,
-    mirror: &MirrorTable,
-    source: &SourceTable,
-    shape: &MirrorShape,
-    losses: Losses,
-) -> Result<()> {
+fn tell_of_losses(telling: &mut Telling<'_>, mirror: &MirrorTable, shape: &MirrorShape, losses: Losses) -> Result<()> {
     let table = &mirror.table.name;
     for ColumnLoss { column, loss, count, sentence } in losses.into_list() {
         let is_key = shape.key.contains(&column);
@@ -200,11 +201,6 @@ fn tell_of_losses(
             line if loss.is_harmless() => telling.synced.note(line),
             line => telling.lasting(format!("{loss:?} {column}"), count, line),
         }
-    }
-    if source.name.lacks_snapshots {
-        let line =
-            format!("{} has an engine with no transactions, so it is read as it is, outside the snapshot", source.name);
-        telling.lasting("no snapshot".to_owned(), 1, line);
     }
     Ok(())
 }

@@ -80,10 +80,13 @@ impl RowSink for HeldRows {
     fn cell(&mut self, column: usize, cell: Cell<'_>) -> Result<()> {
         let survey = &mut self.surveys[column];
         survey.observe(cell);
-        let number = conform(cell, Type::Decimal).filter(|_| survey.may_be(Type::Decimal));
-        if let Some((whole, places)) =
-            number.and_then(|cell| Decimal::with_cell(cell, |n| (n.whole_digits(), n.places())))
-        {
+        let digits = match cell {
+            Cell::Integer(number) => Some((number.unsigned_abs().checked_ilog10().unwrap_or(0) as i32 + 1, 0)),
+            _ if !survey.may_be(Type::Decimal) => None,
+            _ => conform(cell, Type::Decimal)
+                .and_then(|cell| Decimal::with_cell(cell, |n| (n.whole_digits(), n.places()))),
+        };
+        if let Some((whole, places)) = digits {
             let most = &mut self.digits[column];
             *most = (most.0.max(whole), most.1.max(places));
         }

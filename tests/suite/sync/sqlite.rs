@@ -39,6 +39,10 @@ fn in_postgres_a_column_gets_the_type_that_holds_its_values_and_a_later_misfit_i
     );
     assert_contains(&loose.sync(), "no change");
 
+    loose.source.query("UPDATE t SET epoch = 4.75 WHERE id = 2");
+    assert_contains(&loose.sync(), "t.epoch is now numeric");
+    assert_eq!(loose.rows("SELECT epoch FROM t"), ["1800000000", "4.75"]);
+
     loose.source.query("UPDATE t SET paid = 'maybe' WHERE id = 1");
     assert_contains(
         &loose.sync(),
