@@ -54,7 +54,9 @@ def server(parent: Path) -> Iterator[Server]:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         control("initdb", "--username=postgres", "--auth=trust", "--locale=C.UTF-8", "--no-sync")
-        control("pg_ctl", "start", "--log=log", f"--options=-h 127.0.0.1 -p {port} -k '' -c client_min_messages=warning")
+        control(
+            "pg_ctl", "start", "--log=log", f"--options=-h 127.0.0.1 -p {port} -k '' -c client_min_messages=warning"
+        )
         try:
             yield Server(port)
         finally:

@@ -58,7 +58,9 @@ def run(
             # What a machine does between one night and the next, so that none of it falls in a run.
             sources.pg.run("VACUUM ANALYZE", "CHECKPOINT", database=tool if route.target == "postgres" else "postgres")
             os.sync()
-            cost = measure(TOOLS[tool](Job(chosen.etld, route, shape, source, targets[tool], folder / tool)), folder / tool)
+            cost = measure(
+                TOOLS[tool](Job(chosen.etld, route, shape, source, targets[tool], folder / tool)), folder / tool
+            )
             what = f"{shape.name}, {route.name}, {phase}, {tool}"
             progress(f"{what}: {cost.seconds:.2f} s, {cost.cpu_seconds:.2f} s of CPU, {cost.megabytes:.0f} MB")
             if repeat == chosen.repeats - 1 and checksum(shape, targets[tool]) != checksum(shape, source):

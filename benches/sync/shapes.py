@@ -59,7 +59,9 @@ PLACED = Column("timestamptz", "timestamptz '2024-01-01Z' + n * interval '31.001
 MIXED = BASE | {
     "customer": UUID,
     "email": Column("text", "'customer' || n * 31 % 50000 || '@example.com'"),
-    "note": Column("text", "CASE WHEN n % 7 > 0 THEN 'Leave it at ' || substr(md5('x' || n), 1, 5 + (n % 25)::int) END"),
+    "note": Column(
+        "text", "CASE WHEN n % 7 > 0 THEN 'Leave it at ' || substr(md5('x' || n), 1, 5 + (n % 25)::int) END"
+    ),
     "placed": PLACED,
     "paid": Column("boolean", "n % 3 > 0"),
     "extra": Column("jsonb", "jsonb_build_object('items', n % 9, 'channel', 'web')"),

@@ -32,7 +32,9 @@ class Sources:
                 time.sleep(1)
             for kind in kinds & {"mariadb", "sqlite"}:
                 self.run(kind, shape.create(kind))
-                connection.execute(f"INSERT INTO {duck.table_in(connection, self.addresses[kind], kind, TABLE)} FROM {rows}")
+                connection.execute(
+                    f"INSERT INTO {duck.table_in(connection, self.addresses[kind], kind, TABLE)} FROM {rows}"
+                )
 
     def run(self, kind: str, *statements: str) -> None:
         if kind == "postgres":
