@@ -1,7 +1,7 @@
 """Runs examples/equities and its twin in Python on two days in a row, and checks what they store."""
 
-import shutil
 import os
+import shutil
 import sqlite3
 import sys
 from collections import defaultdict

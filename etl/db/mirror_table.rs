@@ -13,6 +13,9 @@ pub(super) const MARK_NAME: &str = "made_by_etld_sync";
 /// Gives batches of encoded rows until there are no more.
 pub type Batches<'a> = dyn FnMut() -> Result<Option<Batch>, StepError> + Send + 'a;
 
+/// Takes a stored row's locator, whether it is marked deleted, and the encoded row.
+pub(super) type TakeStored<'a> = &'a mut (dyn FnMut(u64, bool, &[u8]) -> Result<(), StepError> + Send);
+
 pub struct MirrorTable {
     pub table: Table,
     /// The columns of its primary key.

@@ -7,7 +7,7 @@ use super::{alter, catalog, merge, scan, types};
 use crate::base::StepError;
 use crate::data::cell::Cell;
 use crate::data::{TableName, Value, quote_name};
-use crate::db::mirror_table::{self, Batches, MARK_NAME, MirrorColumn, MirrorTable};
+use crate::db::mirror_table::{self, Batches, MARK_NAME, MirrorColumn, MirrorTable, TakeStored};
 use crate::db::{Backend, Database, DatabaseError, Result, join};
 
 /// Joins by a row's place should look each row up, and not read the whole table again.
@@ -116,11 +116,7 @@ pub fn locator_column(_: &MirrorTable) -> Result<&'static str> {
 }
 
 /// `sql` selects a row's locator and a truth or NULL, and then its columns.
-pub async fn scan(
-    database: &mut Database,
-    sql: &str,
-    take: &mut (dyn FnMut(u64, bool, &[u8]) -> std::result::Result<(), StepError> + Send),
-) -> std::result::Result<(), StepError> {
+pub async fn scan(database: &mut Database, sql: &str, take: TakeStored<'_>) -> std::result::Result<(), StepError> {
     let mut split = |fields: &[u8]| {
         let (&[_, _, _, _, a, b, c, d, e, f], rest) = fields.split_first_chunk().expect("a locator");
         let (truth, row) = rest.split_at(binary::length_of_first(rest));

@@ -9,7 +9,7 @@ use crate::data::sink::Packer;
 use crate::data::types::number_cell;
 use crate::data::{TableName, Value};
 use crate::db::limit::Limit;
-use crate::db::mirror_table::{self, Batches, MARK_NAME, MirrorColumn, MirrorTable};
+use crate::db::mirror_table::{self, Batches, MARK_NAME, MirrorColumn, MirrorTable, TakeStored};
 use crate::db::{Database, DatabaseError, Result, join};
 
 pub const BEFORE_CHANGES: &str = "";
@@ -154,11 +154,7 @@ pub fn locator_column(mirror: &MirrorTable) -> Result<&'static str> {
 }
 
 /// `sql` selects a row's locator and a truth or NULL, and then its columns.
-pub async fn scan(
-    database: &mut Database,
-    sql: &str,
-    take: &mut (dyn FnMut(u64, bool, &[u8]) -> std::result::Result<(), StepError> + Send),
-) -> std::result::Result<(), StepError> {
+pub async fn scan(database: &mut Database, sql: &str, take: TakeStored<'_>) -> std::result::Result<(), StepError> {
     let mut split = |row: &[u8]| {
         let mut cells = PackedCells(row);
         let (Some(Cell::Integer(rowid)), Some(truth)) = (cells.next(), cells.next()) else { unreachable!("two cells") };

@@ -13,6 +13,10 @@ const IMPOSSIBLE_YIELD: f64 = 0.3;
 /// A smaller part is enough for one that is `OUT_OF_HABIT` times the symbol's usual dividend.
 const NOTABLE_YIELD: f64 = 0.03;
 const OUT_OF_HABIT: f64 = 30.0;
+/// So is this part, for one that the provider's own `adj_close` takes for a hundredth of what it states.
+const CONTRADICTED_YIELD: f64 = 0.05;
+/// From this part on, one that the price does not show is doubted, though it may not be an error of units.
+const DOUBTFUL_YIELD: f64 = 0.1;
 /// How many bars from its stated date the fall for a large dividend is looked for.
 const MISDATED_BARS: usize = 10;
 /// `adj_close` may move this much more than the close does, beyond what a dividend accounts for.
@@ -36,7 +40,9 @@ pub fn drop_repeated_events(events: &mut Vec<MarketEvent>, findings: &mut Vec<Se
 }
 
 /// Divides by 100 a dividend that is far too large for what the price did: it is in pence, and the prices in pounds.
-pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
+/// Returns the places of the bars whose dividends are only doubtful.
+pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) -> Vec<usize> {
+    let mut doubted = Vec::new();
     let bars = &quotes.bars;
     let has_hundredths = quotes.is_quoted_in_minor_unit || quotes.currency.as_deref().is_some_and(has_minor_unit);
     let dividends = quotes.events.iter().filter(|event| event.kind == EventKind::Dividend);
@@ -54,24 +60,34 @@ pub fn mend_amounts(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
             nearby.any(|other| fall(other) > paid / 2.0)
         };
         let is_out_of_habit = event.value >= OUT_OF_HABIT * amounts[(amounts.len() - 1) / 2];
+        let adjusted_by = 1.0 - (bars[at - 1].adj_close / bars[at - 1].close) / (bars[at].adj_close / bars[at].close);
         let least_yield = match has_hundredths {
             true if is_out_of_habit => NOTABLE_YIELD,
+            _ if (80.0..125.0).contains(&(paid / adjusted_by)) => CONTRADICTED_YIELD,
             true => VISIBLE_YIELD,
             false => IMPOSSIBLE_YIELD,
         };
-        let is_visible = paid >= least_yield;
-        if is_visible && fall(at) < paid / 4.0 && !fell_nearby() {
-            let mended = tidy(event.value / 100.0);
-            let detail = format!("took a dividend of {} for {mended}, as the price did not fall by it", event.value);
+        if paid < least_yield.min(DOUBTFUL_YIELD) || fall(at) >= paid / 4.0 || fell_nearby() {
+            continue;
+        }
+        let stated = tidy(event.value);
+        if paid >= least_yield {
+            event.value = tidy(stated / 100.0);
+            let detail = format!("took a dividend of {stated} for {}, as the price did not fall by it", event.value);
             findings.push(SeriesFinding::on(FindingKind::Event, event.date, detail));
-            event.value = mended;
+        } else {
+            let detail =
+                format!("the price did not fall by a dividend of {stated}, which counts as income but in no return");
+            findings.push(SeriesFinding::on(FindingKind::Doubtful, event.date, detail));
+            doubted.push(at);
         }
     }
+    doubted
 }
 
 /// Works back from the latest bar. Where the provider's adjustment makes a move of its own, the dividend's is
-/// used in its place, which changes `adj_close` of every earlier bar.
-pub fn mend_adjusted_closes(quotes: &mut Quotes, findings: &mut Vec<SeriesFinding>) {
+/// used in its place, which changes `adj_close` of every earlier bar. The dividends of the `doubted` bars count as none.
+pub fn mend_adjusted_closes(quotes: &mut Quotes, doubted: &[usize], findings: &mut Vec<SeriesFinding>) {
     let Quotes { bars, events, .. } = quotes;
     fill_missing(bars);
     let share_of = |bar: &Bar| bar.adj_close / bar.close;
@@ -85,7 +101,7 @@ pub fn mend_adjusted_closes(quotes: &mut Quotes, findings: &mut Vec<SeriesFindin
         let step = share / later_share;
         if (step - 1.0).abs() > ADJUSTMENT_SLACK {
             let paid = moves::dividend_at(bars, events, at + 1) / bars[at].close;
-            let expected = if paid < 1.0 { 1.0 - paid } else { 1.0 };
+            let expected = if paid < 1.0 && !doubted.contains(&(at + 1)) { 1.0 - paid } else { 1.0 };
             let price_move = moves::size(bars, at + 1);
             let is_sound = step > 0.0
                 && ((step / expected).ln().abs() <= ADJUSTMENT_SLACK

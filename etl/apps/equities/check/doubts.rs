@@ -54,9 +54,11 @@ fn is_doubtful(Quotes { bars, events, .. }: &Quotes, at: usize) -> bool {
     if moves::was_traded_through(bars, at) {
         return false;
     }
+    // An exchange rate never has a volume, and yet it has a range within the day.
+    let has_no_volumes = bars[at - 1].volume == 0 && bars[at - 1].high != bars[at - 1].low;
     // A split brings a surge of its own, so on its day a surge proves nothing.
     split_sizes.any(|split| split >= VISIBLE_SPLIT.ln() && size > split / 2.0)
-        || (size > UNTRADED_FACTOR.ln() && bars[at].volume == 0 && bars[at - 1].volume > 0)
+        || (size > UNTRADED_FACTOR.ln() && bars[at].volume == 0 && !has_no_volumes)
         || (size > DOUBTFUL_FACTOR.ln() && !moves::has_surge(bars, at))
 }
 

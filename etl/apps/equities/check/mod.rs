@@ -92,8 +92,8 @@ pub fn check(quotes: &mut Quotes) -> Vec<SeriesFinding> {
     // Splits come first, as a jump of 100 beside a 1:100 split is no error of units.
     levels::mend_splits(quotes, &mut findings);
     levels::mend_units(quotes, &mut findings);
-    dividends::mend_amounts(quotes, &mut findings);
-    dividends::mend_adjusted_closes(quotes, &mut findings);
+    let doubted = dividends::mend_amounts(quotes, &mut findings);
+    dividends::mend_adjusted_closes(quotes, &doubted, &mut findings);
     doubts::mark_jumps(quotes, &mut findings);
     doubts::mark_ranges(&mut quotes.bars, &mut findings);
     findings.sort_by_key(|finding| (finding.kind, finding.first));

@@ -83,6 +83,7 @@ fn plain_errors_are_mended_doubtful_bars_are_marked_and_real_moves_are_left_alon
         ("a crash long after a split", "USD", "20 split=2 20*15 10", "20*16 10", ""),
         ("a crash with heavy trading soon after a split", "USD", "20 split=2 20*3 10v900", "20*4 10", ""),
         ("a special dividend beside a split", "USD", "40*3 paid=20 split=0.5 20", "40*3 20", ""),
+        ("a jump among days with no trade", "AUD", "5v0*3 12v0", "5*3 12?", "doubtful"),
         ("a dividend of nearly everything", "USD", "40*3 paid=36 4", "40*3 4", ""),
         ("a bad day on a small bonus issue", "USD", "21*3 split=1.05 20", "21*3 20", ""),
     ];
@@ -105,6 +106,9 @@ fn dividends_and_adjusted_closes_must_agree_with_the_prices() {
         ("in pence, and adjusted so", "10a5*2 paid=5 10", "9.95*2 10", "0.05"),
         ("adjusted below zero", "10a-40*2 paid=50 9.5", "9.5*3", "0.5"),
         ("100 times the habit", "10a9.2 paid=0.008 10a9.2*2 paid=0.8 10", "9.992*3 10", "0.008*2"),
+        ("100 times what it was adjusted by", "10a9.994*2 paid=0.6 10", "9.994*2 10", "0.006"),
+        ("a right one, adjusted by a hundredth", "10a9.994*2 paid=0.6 9.4", "9.994*2 9.4", "0.6"),
+        ("one that the price does not show", "10a8.8*2 paid=1.2 10", "10*3", "1.2"),
         ("twice", "10 paid=0.1 10 paid=0.1 10", "10*3", "0.1"),
         ("one adjusted close astray", "10 10a1000 10", "10*3", ""),
         ("the last one astray", "10*2 10a0.1", "10*3", ""),
