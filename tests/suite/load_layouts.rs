@@ -9,7 +9,7 @@ fn columns(sandbox: &Sandbox) -> String {
 }
 
 /// Each case is a file, its columns, its rows, and what the summary says.
-const ORDINARY: [(&str, &str, &str, &str); 42] = [
+const ORDINARY: [(&str, &str, &str, &str); 43] = [
     (
         "IBAN;XX00 1234\nHolder;Kim Lee\nBank;Example\nPeriod;December\n\nDay;Payee;Amount\n01.12.2026;Shop;-1.234,56\n\nClosing balance:;4,00 EUR\n",
         "day payee amount",
@@ -105,6 +105,7 @@ const ORDINARY: [(&str, &str, &str, &str); 42] = [
     (",0\na,1.5\nb,2.5\n", "column_1 0", "a|1.5 b|2.5", ""),
     ("name,sort code\nAl,20-11-14\nBo,09-01-28\n", "name sort_code", "Al|20-11-14 Bo|09-01-28", ""),
     ("name;n\nLee, Kim;1,5\nRoe, Jo;2,5\n", "name n", "Lee, Kim|1.5 Roe, Jo|2.5", ""),
+    ("id,name,amount\n,,$\n1,Ash,1.5\n2,Bay,2.5\n", "id name amount", "1|Ash|1.5 2|Bay|2.5", "joined 2 header rows"),
     ("name,fix version\nAsh,1.10\nBay,1.1\n", "name fix_version", "Ash|1.10 Bay|1.1", ""),
     (
         "n,name,born,died\n1,Ash,1901\n2,Bay,1902,1990\n3,Cy,1903\n4,Dee\n5,Eve,1905,1999\n",

@@ -3,6 +3,8 @@
 //! A label alone proves nothing, as a company may be called Total. The row must also add up the rows above it, leave
 //! out what they all have, or have words where they have numbers or dates. A last row that is only cut short is data.
 
+use std::cell::Cell;
+
 use super::labels::{LABEL_CELLS, Label, says_there_is_none};
 use super::sample::{SampledTable, is_rule};
 use super::split::Row;
@@ -11,6 +13,7 @@ use crate::data::types::Shape;
 
 /// Beside a row of so many cells, one of two cells is no record of the same kind.
 const WIDE_ROW_CELLS: usize = 6;
+const MOST_LABELLED_ROWS: u64 = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowKind {
@@ -49,6 +52,8 @@ pub struct FooterDetector {
     is_in_footer: bool,
     /// A row labelled as a total has been taken for data, so the next such row is of its kind.
     has_data_called_total: bool,
+    /// How many rows have been looked at closely for nothing but their label.
+    whole_labelled_rows: Cell<u64>,
 }
 
 impl FooterDetector {
@@ -213,8 +218,14 @@ impl FooterDetector {
         } else if label.is_none() && !(has_new_formula || is_misplaced || lacks_first_cell) {
             return RowKind::Data;
         }
-        let figures = self.sums.compare(row);
         let is_plainly_total = label >= Some(Label::BareTotal);
+        // Where many whole rows have such labels, they are data, and adding up each would cost more than the load.
+        let is_whole = !(is_misplaced || has_gap || self.has_groups || self.is_in_footer || row.follows_blank)
+            && label != Some(Label::Subtotal);
+        if is_whole && self.whole_labelled_rows.replace(self.whole_labelled_rows.get() + 1) > MOST_LABELLED_ROWS {
+            return if is_plainly_total { RowKind::CalledTotal } else { RowKind::Data };
+        }
+        let figures = self.sums.compare(row);
         match label {
             None if figures.adds_up
                 && self.sums.rows > 1

@@ -56,7 +56,9 @@ impl Header {
             );
         }
         let first = if is_given { 0 } else { first_row(name, rows, last, table)? };
-        let last = last + usize::from(!is_given && first == last && repeats_first_name(&rows[last..]));
+        let goes_on =
+            repeats_first_name(&rows[last..]) || rows.get(last + 1).is_some_and(|row| gives_units(row, table));
+        let last = last + usize::from(!is_given && first == last && goes_on);
         let mut names = joined(&rows[first..=last], table);
         let mut end = last;
         match rows.get(last + 1) {
@@ -168,8 +170,14 @@ fn first_row(name: &str, rows: &[SampledRow], last: usize, table: &SampledTable<
     Ok(first)
 }
 
+/// Whether the row has nothing but units, and those only over columns of numbers.
+fn gives_units(row: &SampledRow, table: &SampledTable<'_>) -> bool {
+    let is_over_numbers = |(cell, column): (&Shape, &Shape)| *cell == Shape::Empty || *column == Shape::Number;
+    is_row_of_units(row) && !row.has_typed_cell() && row.shapes.iter().zip(&table.shapes).all(is_over_numbers)
+}
+
 fn is_row_of_units(row: &SampledRow) -> bool {
-    const UNITS: &str = "% s ms min h m mm cm km g mg kg t l ml v mv a ma w kw kwh hz pa hpa kpa bar m/s km/h °c °f deg ppm usd eur gbp";
+    const UNITS: &str = "% s ms min h m mm cm km g mg kg t l ml v mv a ma w kw kwh hz pa hpa kpa bar m/s km/h °c °f deg ppm usd eur gbp $ € £ ¥ r$";
     let is_unit = |text: &&str| {
         (text.starts_with(['(', '[']) && text.ends_with([')', ']']))
             || UNITS.split(' ').any(|unit| unit == text.to_lowercase())
