@@ -9,7 +9,7 @@ fn columns(sandbox: &Sandbox) -> String {
 }
 
 /// Each case is a file, its columns, its rows, and what the summary says.
-const ORDINARY: [(&str, &str, &str, &str); 43] = [
+const ORDINARY: [(&str, &str, &str, &str); 45] = [
     (
         "IBAN;XX00 1234\nHolder;Kim Lee\nBank;Example\nPeriod;December\n\nDay;Payee;Amount\n01.12.2026;Shop;-1.234,56\n\nClosing balance:;4,00 EUR\n",
         "day payee amount",
@@ -106,6 +106,13 @@ const ORDINARY: [(&str, &str, &str, &str); 43] = [
     ("name,sort code\nAl,20-11-14\nBo,09-01-28\n", "name sort_code", "Al|20-11-14 Bo|09-01-28", ""),
     ("name;n\nLee, Kim;1,5\nRoe, Jo;2,5\n", "name n", "Lee, Kim|1.5 Roe, Jo|2.5", ""),
     ("id,name,amount\n,,$\n1,Ash,1.5\n2,Bay,2.5\n", "id name amount", "1|Ash|1.5 2|Bay|2.5", "joined 2 header rows"),
+    (
+        "n,kind,sum,day\n1,fee,5,2026-01-02\n2,fee,6,2026-01-03\n3,fee,7,2026-01-04\n,Opening amount,,\n,Closing amount,9,\n",
+        "n kind sum day",
+        "1|fee|5|2026-01-02 2|fee|6|2026-01-03 3|fee|7|2026-01-04",
+        "set aside line 5",
+    ),
+    ("town,n\nAsh,1\nElm,2\n=====\nFootnotes\n1 - Counted in May\n", "town n", "Ash|1 Elm|2", "set aside line 4"),
     ("name,fix version\nAsh,1.10\nBay,1.1\n", "name fix_version", "Ash|1.10 Bay|1.1", ""),
     (
         "n,name,born,died\n1,Ash,1901\n2,Bay,1902,1990\n3,Cy,1903\n4,Dee\n5,Eve,1905,1999\n",

@@ -50,6 +50,8 @@ pub struct FooterDetector {
     has_sum_formulas: bool,
     /// The row before was not data.
     is_in_footer: bool,
+    /// The row before was a line drawn across the table.
+    follows_rule: bool,
     /// A row labelled as a total has been taken for data, so the next such row is of its kind.
     has_data_called_total: bool,
     /// How many rows have been looked at closely for nothing but their label.
@@ -133,6 +135,7 @@ impl FooterDetector {
     pub fn add(&mut self, row: &Row, kind: RowKind) {
         self.is_in_footer = !matches!(kind, RowKind::Data | RowKind::CalledTotal | RowKind::Heading)
             && self.leading_total != Some(row.line);
+        self.follows_rule = kind == RowKind::Heading && is_rule(row);
         match kind {
             RowKind::Data | RowKind::CalledTotal => {
                 self.spaced += u64::from(row.follows_blank && self.sums.rows > 0);
@@ -187,7 +190,8 @@ impl FooterDetector {
         if totals != RowKind::Data {
             return totals;
         }
-        let is_apart = (row.follows_blank && self.spaced * 2 < self.sums.rows.max(1)) || self.is_in_footer;
+        let is_apart =
+            (row.follows_blank && self.spaced * 2 < self.sums.rows.max(1)) || self.is_in_footer || self.follows_rule;
         // Words that are cut off are few, and are no sentence.
         let words = first.split_whitespace().count();
         let is_prose = first.ends_with(':')
@@ -198,6 +202,7 @@ impl FooterDetector {
         let is_unlike_data = is_misshapen || (is_alone && (has_gap || self.sums.rows == 0));
         let is_note = match is_word {
             _ if self.is_in_footer && (is_misshapen || has_gap) => true,
+            true if column > 0 && self.sums.lacks_most(row) => true,
             true if is_misplaced && !may_be_cut_value => is_unlike_data || is_apart,
             true => is_unlike_data && (is_prose || (is_apart && (is_alone || !self.begins_like_data(row)))),
             false => false,

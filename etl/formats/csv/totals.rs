@@ -64,6 +64,19 @@ impl Sums {
         self.columns.iter().enumerate().any(|(field, column)| column.filled == always && row.get(field).is_empty())
     }
 
+    /// Whether `row` leaves empty over two thirds of the cells that every row above fills, the first among them.
+    pub fn lacks_most(&self, row: &Row) -> bool {
+        let always = self.rows.min(SUMMED_ROWS);
+        let usual =
+            || self.columns.iter().enumerate().filter(|(_, column)| column.filled == always).map(|(field, _)| field);
+        let lacking = usual().filter(|&field| row.get(field).is_empty()).count();
+        self.rows > 2
+            && usual().next() == Some(0)
+            && row.get(0).is_empty()
+            && lacking > 2
+            && lacking * 3 > usual().count() * 2
+    }
+
     pub fn compare(&self, row: &Row) -> Comparison {
         let (mut numbers, mut sums, mut serials, mut means) = (0, 0, 0, 0);
         for (field, column) in self.columns.iter().enumerate() {
