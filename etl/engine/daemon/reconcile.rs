@@ -314,6 +314,8 @@ impl Daemon {
                 pass.outcome
                     .messages
                     .push(Message::alert("⚠️ etld's clock was ahead, and has been corrected", explanation));
+                // The watch is stored with the record. Unstored, it would find the same correction in the next pass.
+                self.registration.forget_stored();
                 self.wakeups_refreshed_at.set(None);
                 self.wake.notify_one();
             }
