@@ -12,7 +12,7 @@ use super::relay::RelayedConnection;
 use crate::db::{DatabaseError, Result};
 
 /// An idle pool gives itself away in the first round. A busy one could pass a round by chance.
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 6;
 /// A full pool in session mode keeps the second client waiting.
 const SECOND_CLIENT_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -38,7 +38,8 @@ async fn keeps_to_itself(connection: &mut RelayedConnection, own: i32, parameter
         if other.is_none() {
             second = None;
         }
-        is_kept = other != Some(own) && server_pid(connection).await? == own;
+        // Twice: a pool that hands out two servers in turn would give each client the same one every round.
+        is_kept = other != Some(own) && server_pid(connection).await? == own && server_pid(connection).await? == own;
         if !is_kept {
             break;
         }

@@ -6,7 +6,7 @@ use super::servers::PgBouncer;
 use super::{printed, project, psql};
 use crate::support::config::{daily, sql, step};
 use crate::support::database::Database;
-use crate::support::{Sandbox, assert_contains};
+use crate::support::{Sandbox, assert_contains, wait_until};
 
 const SESSION_STATE: &str = "SELECT pg_backend_pid(), (SELECT count(*) FROM pg_prepared_statements), \
                              (SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings)";
@@ -42,6 +42,25 @@ fn no_mode_leaves_anything_for_the_next_client() {
         assert_eq!(printed(&output).contains(REFUSAL), code != 0, "{output:?}");
         assert_eq!(state(), before, "in {mode} mode");
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn transaction_mode_is_refused_when_two_servers_take_turns() {
+    let database = Database::fresh_postgres();
+    let settings = "pool_mode = transaction\nserver_round_robin = 1\ndefault_pool_size = 2";
+    let pool = PgBouncer::start(&database.url(), settings);
+    let server = || psql(&pool.url, &[], "SELECT pg_backend_pid(), pg_sleep(0.05)").unwrap();
+    // Only clients that overlap make the pool open its second server.
+    wait_until("two servers to be open", || {
+        std::thread::scope(|scope| {
+            let other = scope.spawn(server);
+            server() != other.join().unwrap()
+        })
+    });
+    let output = project(&pool.url, "CREATE TABLE made ()").etld(&["run"]);
+    assert_contains(&printed(&output), REFUSAL);
+    assert_eq!(database.tables(), [""; 0]);
 }
 
 #[test]
