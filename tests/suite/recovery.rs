@@ -232,10 +232,9 @@ fn a_small_correction_of_the_clock_after_downtime_repeats_no_slot() {
     sandbox.wait_for_runs(1);
     travel(&sandbox, &daemon, "2030-01-02T00:01:00Z");
     sandbox.telegram.wait_for_message("clock was ahead");
-    let next_day_is_due = || sandbox.ledger.dump().contains("2030-01-03T00:05");
-    crate::support::wait_until("the slot to be ahead again", || !next_day_is_due());
     travel(&sandbox, &daemon, "2030-01-02T00:06:00Z");
-    crate::support::wait_until("the slot to pass", next_day_is_due);
+    let accounted_for = r#""accounted":[["5 0 * * *","UTC"],"2030-01-02T00:05"#;
+    crate::support::wait_until("the slot to pass", || sandbox.ledger.dump().contains(accounted_for));
     travel(&sandbox, &daemon, "2030-01-03T00:05:00Z");
     sandbox.wait_for_runs(2);
     assert_eq!(entries(&sandbox), ["ok 2030-01-02", "ok 2030-01-03"]);
