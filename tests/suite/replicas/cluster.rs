@@ -143,7 +143,8 @@ fn stand_ins() -> String {
     let etld = json!({
         "image": *BASE_IMAGE, "entrypoint": ["/etld"], "command": ["daemon"], "user": "10001:10001",
         "environment": ["ETLD_CONFIG=/project", "ETLD_DATA_DIR=/tmp"],
-        "volumes": ["/usr:/usr:ro", binary, "./marks:/marks"],
+        // The binary and the demo's SQL stand in for what the shipped image holds.
+        "volumes": ["/usr:/usr:ro", binary, "./examples/equities/sql:/equities/sql:ro", "./marks:/marks"],
         // The name of a stopped container is not to be asked for outside.
         "dns": "127.0.0.1",
     });
